@@ -1,0 +1,89 @@
+package limiter_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/sluice-gateway/sluice/limiter"
+)
+
+func Example() {
+	l := limiter.NewAdaptive(limiter.Options{Max: 40, OnChange: func(c limiter.Change) {
+		fmt.Println(c.From, "->", c.To, c.Reason)
+	}})
+
+	// The other side answers in 50 ms, however much it is asked.
+	now := time.Now()
+	var inFlight []*limiter.Permit
+	for range 200 {
+		for p := l.TryAcquire(now); p != nil; p = l.TryAcquire(now) {
+			inFlight = append(inFlight, p)
+		}
+		now = now.Add(50 * time.Millisecond)
+		for _, p := range inFlight {
+			p.Release(now, limiter.Succeeded)
+		}
+		inFlight = nil
+		if l.State().Limit == 40 {
+			break
+		}
+	}
+	// Output:
+	// 10 -> 20 startup
+	// 20 -> 40 startup
+}
+
+func TestUnreachedLimitStaysWhereItIs(t *testing.T) {
+	l := limiter.NewAdaptive(limiter.Options{OnChange: func(c limiter.Change) { t.Errorf("changed: %+v", c) }})
+	now := time.Now()
+	for range 1000 {
+		p := l.TryAcquire(now)
+		now = now.Add(time.Second)
+		p.Release(now, limiter.Succeeded)
+	}
+}
+
+func TestFixedLimitIgnoresOutcomes(t *testing.T) {
+	l, now := limiter.NewFixed(1), time.Now()
+	for range 100 {
+		p := l.TryAcquire(now)
+		if p == nil || l.TryAcquire(now) != nil {
+			t.Fatal("want exactly one permit")
+		}
+		p.Release(now, limiter.Refused)
+		p.Release(now, limiter.Refused)
+	}
+}
+
+func TestEveryChangeIsReportedAndWithinBounds(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		ceiling := rapid.IntRange(1, 64).Draw(t, "ceiling")
+		reported := min(10, ceiling)
+		l := limiter.NewAdaptive(limiter.Options{Max: ceiling, OnChange: func(c limiter.Change) {
+			if c.From != reported || c.To == c.From || c.To < 1 || c.To > ceiling || c.Reason == "" {
+				t.Fatalf("after %d: %+v", reported, c)
+			}
+			reported = c.To
+		}})
+		now := time.Unix(0, 0)
+		var held []*limiter.Permit
+		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 5000), 300, 600).Draw(t, "steps") {
+			for p := l.TryAcquire(now); p != nil; p = l.TryAcquire(now) {
+				held = append(held, p)
+			}
+			now = now.Add(time.Duration(step) * 10 * time.Microsecond)
+			outcome := limiter.Succeeded
+			if step%7 == 6 {
+				outcome = limiter.Outcome(step % 4)
+			}
+			held[0].Release(now, outcome)
+			held = held[1:]
+			if s := l.State(); s.Limit != reported || s.InFlight != len(held) {
+				t.Fatalf("state %+v, but reported %d and holding %d", s, reported, len(held))
+			}
+		}
+	})
+}

@@ -1,0 +1,118 @@
+package limiter_test
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/sluice-gateway/sluice/limiter"
+)
+
+type situation struct {
+	name     string
+	at       func(time.Duration) conditions
+	limiters int           // that share the link; 1 if unset
+	length   time.Duration // 2 min if unset
+	fixed    []int         // the fixed limits to beat, if not the usual ones
+}
+
+// changeAt is when conditions change, and when measuring starts.
+const changeAt = 30 * time.Second
+
+var usual = conditions{rtt: 50 * ms, rate: 200 * mbit}
+
+func steady(c conditions) func(time.Duration) conditions { return change(c, c) }
+
+func change(before, after conditions) func(time.Duration) conditions {
+	return func(now time.Duration) conditions {
+		if now < changeAt {
+			return before
+		}
+		return after
+	}
+}
+
+func spell(length time.Duration, during conditions) func(time.Duration) conditions {
+	return func(now time.Duration) conditions {
+		if now >= changeAt && now < changeAt+length {
+			return during
+		}
+		return usual
+	}
+}
+
+func with(edit func(*conditions)) conditions {
+	c := usual
+	edit(&c)
+	return c
+}
+
+// day changes the link and the blocks every hour, and is idle at night.
+func day(now time.Duration) conditions {
+	hour := int(now / time.Hour)
+	return conditions{
+		rtt:     []time.Duration{300 * ms, 1500 * ms, 700 * ms}[hour%3],
+		rate:    []float64{8 * mbit, 40 * mbit, 16 * mbit, 24 * mbit}[hour%4],
+		sizes:   [][]int{{1024 * kib}, {512 * kib, 2048 * kib}}[hour%2],
+		failing: 0.01,
+		idle:    hour >= 2 && hour < 8,
+	}
+}
+
+var situations = []situation{
+	{name: "steady", at: steady(usual)},
+	{name: "a pipe of one request", at: steady(conditions{rtt: 5 * ms, rate: 10 * mbit})},
+	{name: "round trip 20 to 200 ms", at: change(with(func(c *conditions) { c.rtt = 20 * ms }), with(func(c *conditions) { c.rtt = 200 * ms }))},
+	{name: "round trip 50 to 140 ms", at: change(usual, with(func(c *conditions) { c.rtt = 140 * ms }))},
+	{name: "round trip 200 to 20 ms", at: change(with(func(c *conditions) { c.rtt = 200 * ms }), with(func(c *conditions) { c.rtt = 20 * ms }))},
+	{name: "1% fail", at: steady(with(func(c *conditions) { c.failing = 0.01 }))},
+	{name: "5% fail", at: steady(with(func(c *conditions) { c.failing = 0.05 }))},
+	{name: "429 above 16", at: steady(conditions{rtt: 50 * ms, rate: 1000 * mbit, maxOpen: 16})},
+	{name: "80% in 5 ms, 20% in 2 s", at: steady(conditions{rtt: 5 * ms, rate: 1000 * mbit, slow: 0.2})},
+	{name: "0.3 s of quick 404s", at: spell(300*ms, with(func(c *conditions) { c.missing = 1 }))},
+	{name: "four limiters on one link", at: steady(with(func(c *conditions) { c.rate = 400 * mbit })), limiters: 4},
+	{name: "mixed block sizes", at: steady(with(func(c *conditions) { c.sizes = []int{kib, 16 * kib, 256 * kib, 1024 * kib} }))},
+	{name: "blocks 1 KiB to 1 MiB", at: change(with(func(c *conditions) { c.sizes = []int{kib} }), with(func(c *conditions) { c.sizes = []int{1024 * kib} }))},
+	{name: "blocks 1 MiB to 16 KiB", at: change(with(func(c *conditions) { c.sizes = []int{1024 * kib} }), with(func(c *conditions) { c.sizes = []int{16 * kib} }))},
+	{name: "bandwidth falls tenfold", at: change(with(func(c *conditions) { c.rate = 400 * mbit }), with(func(c *conditions) { c.rate = 40 * mbit }))},
+	{name: "bandwidth rises tenfold", at: change(with(func(c *conditions) { c.rate = 40 * mbit }), with(func(c *conditions) { c.rate = 400 * mbit }))},
+	{name: "2 s of failures", at: spell(2*time.Second, with(func(c *conditions) { c.failing = 1 }))},
+	{name: "idle for 50 s", at: spell(50*time.Second, with(func(c *conditions) { c.idle = true }))},
+	{name: "no keep-alive", at: steady(with(func(c *conditions) { c.reconnect = true }))},
+	{name: "a day", at: day, length: 24 * time.Hour, fixed: []int{32}},
+}
+
+// run returns the result from the change on, and that of one more minute.
+func (s situation) run(newLimiter func() *limiter.Limiter) (whole, settled result) {
+	w := &world{at: s.at, random: rand.New(rand.NewPCG(1, 2))}
+	for range cmp.Or(s.limiters, 1) {
+		w.limiters = append(w.limiters, newLimiter())
+	}
+	w.start()
+	w.run(changeAt)
+	length := cmp.Or(s.length, 2*time.Minute)
+	return w.run(length), w.run(length + time.Minute)
+}
+
+// Run with -v to see the figures of docs/limiter.md.
+func TestAdaptiveLimitKeepsUpWithTheBestFixedOne(t *testing.T) {
+	for _, s := range situations {
+		t.Run(s.name, func(t *testing.T) {
+			if s.fixed == nil {
+				s.fixed = []int{16, 256} // goodput never falls as the limit rises, except at a 429
+			}
+			best := 0
+			for _, n := range s.fixed {
+				fixed, _ := s.run(func() *limiter.Limiter { return limiter.NewFixed(n) })
+				best = max(best, fixed.bytes)
+			}
+			got, settled := s.run(func() *limiter.Limiter { return limiter.NewAdaptive(limiter.Options{}) })
+			goodput, refused := float64(got.bytes)/float64(best), float64(got.refused)/float64(got.sent)
+			t.Logf("goodput %.0f%%, latency %.1fx, then %.1fx, refused %.1f%%", 100*goodput, got.slowdown(), settled.slowdown(), 100*refused)
+			if goodput < 0.85 || settled.slowdown() > 4 || refused > 0.02 {
+				t.Error("want goodput of 85%, latency that settles at no more than 4x and at most 2% refused")
+			}
+		})
+	}
+}
