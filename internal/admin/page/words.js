@@ -1,0 +1,50 @@
+// Figures and reasons, put so that a person can read them at a glance.
+
+export const changeReasons = {
+  startup: "Starting up: doubling while answers stay quick",
+  estimate: "Fitted to measured throughput and latency",
+  probe: "Probing for the unloaded latency",
+  strain: "Halved after failures or refusals",
+};
+
+export const refusalReasons = {
+  overload: ["Overload", "The queue stayed longer than the upstreams can clear in good time."],
+  queue_full: ["Queue full", "The queue held GATEWAY_QUEUE_DEPTH actions."],
+  queue_timeout: ["Waited too long", "No slot came free within GATEWAY_QUEUE_TIMEOUT."],
+  search_lane: ["Too many searches", "The upstreams were already searching for too much content that they lack."],
+  upstreams_paused: ["Upstreams paused", "Every upstream that could serve had asked for a pause."],
+  events: ["Events undelivered", "The receiver at GATEWAY_EVENTS_URL was not taking events fast enough."],
+  responses: ["Too many responses", "GATEWAY_MAX_RESPONSES responses were already open."],
+};
+
+export const healths = {
+  up: { tone: "good", text: "" },
+  paused: { tone: "warn", text: "It asked for a pause, and gets one trial request when that is over." },
+  down: { tone: "bad", text: "Its requests failed. It is set aside until a trial request succeeds." },
+  distrusted: { tone: "bad", text: "It sent wrong bytes, which no client saw. It is set aside until a trial request succeeds." },
+};
+
+export const whole = (n) => Math.round(n).toLocaleString("en");
+
+const short = (n) => (n >= 10 || Number.isInteger(n) ? whole(n) : String(Number(n.toFixed(1))));
+
+export const perSecond = (n) => `${short(n)}/s`;
+
+export const latency = (ms) => (ms >= 1000 ? `${short(ms / 1000)} s` : `${short(ms)} ms`);
+
+export function bytes(n) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+  let unit = 0;
+  for (; n >= 1024 && unit < units.length - 1; unit++) n /= 1024;
+  return `${short(n)} ${units[unit]}`;
+}
+
+export const byteRate = (n) => `${bytes(n)}/s`;
+
+export function duration(ms) {
+  const s = Math.max(0, Math.round(ms / 1000));
+  if (s < 120) return `${s} s`;
+  if (s < 7200) return `${Math.floor(s / 60)} min`;
+  if (s < 172800) return `${Math.floor(s / 3600)} h`;
+  return `${Math.floor(s / 86400)} days`;
+}

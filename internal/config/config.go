@@ -1,0 +1,155 @@
+// Package config reads the gateway's settings from the environment. The tags in
+// settings.go are the one source of the parser, the help text and the docs.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// Adaptive is the concurrency of an upstream whose limit finds itself.
+const Adaptive = -1
+
+// Config holds every setting, checked and with defaults filled in.
+type Config struct {
+	Listen, AdminListen string
+
+	Upstreams []Upstream
+	Routers   Routers
+	// Concurrency is Adaptive or a fixed limit, for upstreams without their own.
+	Concurrency    int
+	ConcurrencyMax int
+
+	// Workers is 0 if unset.
+	Workers      int
+	Queue        Queue
+	MaxResponses int
+
+	RetrievalTimeout, ClientTimeout, ShutdownTimeout time.Duration
+
+	ReadaheadMemory int64
+	Cache           Cache
+	Events          Events
+
+	// SubdomainHosts and DNSLinkHosts are in lower case and may have a port.
+	// DNSLinkHosts may also hold "*.example.com" and "*".
+	SubdomainHosts, DNSLinkHosts []string
+	// DNSLinkMap maps names in lower case to /ipfs/ or /ipns/ paths.
+	DNSLinkMap map[string]string
+	// DNSServer is host:port, or empty for the system's resolver.
+	DNSServer string
+
+	TrustlessOnly  bool
+	Denylist       []string
+	Allowlist      string
+	TrustedProxies []netip.Prefix
+
+	Log Log
+}
+
+// Queue bounds the work that waits for an upstream.
+type Queue struct {
+	Depth   int
+	Timeout time.Duration
+}
+
+// Cache describes the cache tiers. A tier is off if Memory is 0, or if Dir or
+// Shared is empty.
+type Cache struct {
+	Memory int64
+	Dir    string
+	Disk   int64
+	Shared string // an s3:// URL
+}
+
+// Routers are the Delegated Routing V1 servers to ask for providers.
+type Routers struct {
+	// URLs end before /routing/v1. They may hold secrets, in userinfo too.
+	URLs         []*url.URL
+	AllowPrivate bool
+}
+
+// Events says where retrieval events go.
+type Events struct {
+	URL      string // empty if off; may hold a secret
+	Capacity int
+	Drop     bool
+}
+
+// Log says what is logged, and how.
+type Log struct {
+	Level        slog.Level
+	JSON, Access bool
+}
+
+// Load reads the settings from environ, which has the form of os.Environ. The
+// error has one line for each fault. Warnings come with or without an error,
+// and neither holds a secret.
+func Load(environ []string) (cfg Config, warnings []string, err error) {
+	e, warnings := readEnvironment(environ)
+	s, faults := parse[settings](prefix, e.general)
+	cfg = s.config()
+
+	upstreams, upstreamFaults := e.upstreams(s)
+	cfg.Upstreams = upstreams
+	faults = append(faults, upstreamFaults...)
+
+	if cfg.Listen != "" && cfg.Listen == cfg.AdminListen && !strings.HasSuffix(cfg.Listen, ":0") {
+		faults = append(faults, fault(prefix+"ADMIN_LISTEN", cfg.AdminListen,
+			fmt.Errorf("want another address than %sLISTEN", prefix)))
+	}
+	if len(faults) > 0 {
+		return Config{}, warnings, errors.Join(faults...)
+	}
+	return cfg, warnings, nil
+}
+
+// RequireSource returns an error if the gateway has nowhere to get content from.
+func (c Config) RequireSource() error {
+	if len(c.Upstreams) > 0 || len(c.Routers.URLs) > 0 {
+		return nil
+	}
+	return errors.New("no upstream is set: set GATEWAY_UPSTREAMS to the URL of an IPFS gateway, " +
+		"such as http://127.0.0.1:8080 for a local Kubo, or run `gateway demo` to try Sluice without one")
+}
+
+func (s settings) config() Config {
+	if s.CacheDisk == 0 {
+		s.CacheDir = ""
+	}
+	return Config{
+		Listen:           string(s.Listen),
+		AdminListen:      string(s.AdminListen),
+		Routers:          Routers{URLs: s.Routers, AllowPrivate: s.RoutersAllowPrivate},
+		Concurrency:      int(s.Concurrency),
+		ConcurrencyMax:   int(s.ConcurrencyMax),
+		Workers:          int(s.Workers),
+		Queue:            Queue{Depth: int(s.QueueDepth), Timeout: time.Duration(s.QueueTimeout)},
+		MaxResponses:     int(s.MaxResponses),
+		RetrievalTimeout: time.Duration(s.RetrievalTimeout),
+		ClientTimeout:    time.Duration(s.ClientTimeout),
+		ShutdownTimeout:  s.ShutdownTimeout,
+		ReadaheadMemory:  int64(s.ReadaheadMemory),
+		Cache: Cache{
+			Memory: int64(s.CacheMemory),
+			Dir:    s.CacheDir,
+			Disk:   int64(s.CacheDisk),
+			Shared: string(s.CacheShared),
+		},
+		Events:         Events{URL: string(s.EventsURL), Capacity: int(s.EventsCapacity), Drop: bool(s.EventsWhenFull)},
+		SubdomainHosts: s.SubdomainHosts,
+		DNSLinkHosts:   s.DNSLinkHosts,
+		DNSLinkMap:     s.DNSLinkMap,
+		DNSServer:      string(s.DNSServer),
+		TrustlessOnly:  s.TrustlessOnly,
+		Denylist:       s.Denylist,
+		Allowlist:      s.Allowlist,
+		TrustedProxies: s.TrustedProxies,
+		Log:            Log{Level: slog.Level(s.LogLevel), JSON: bool(s.LogFormat), Access: s.AccessLog},
+	}
+}

@@ -1,0 +1,85 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+const maxHeadersFile = 64 << 10
+
+type headers http.Header
+
+// parseHeaders reads "Name: value, Other: value", or the same with "=". A comma
+// that no header name follows belongs to a value.
+func parseHeaders(s string) (headers, error) {
+	var lines []string
+	for line := range strings.Lines(s) {
+		separator := separatorOf(line)
+		for i, piece := range strings.Split(line, ",") {
+			name, _, found := strings.Cut(strings.TrimSpace(piece), separator)
+			if i == 0 || found && httpguts.ValidHeaderFieldName(strings.TrimSpace(name)) {
+				lines = append(lines, piece)
+			} else {
+				lines[len(lines)-1] += "," + piece
+			}
+		}
+	}
+	header, bad := parseHeaderLines(lines)
+	if bad > 0 {
+		return nil, errors.New("want Name: value, Other-Name: value")
+	}
+	return headers(header), nil
+}
+
+func readHeadersFile(path string) (http.Header, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxHeadersFile+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > maxHeadersFile {
+		return nil, fmt.Errorf("%s is larger than %d KiB", path, maxHeadersFile>>10)
+	}
+	header, bad := parseHeaderLines(strings.Split(string(text), "\n"))
+	if bad > 0 {
+		return nil, fmt.Errorf("%s, line %d: want Name: value", path, bad)
+	}
+	return header, nil
+}
+
+// parseHeaderLines returns the headers, or else the number of the first bad line.
+func parseHeaderLines(lines []string) (header http.Header, bad int) {
+	header = http.Header{}
+	for i, line := range lines {
+		line = strings.Trim(line, blanks)
+		if line == "" || line[0] == '#' {
+			continue
+		}
+		name, value, _ := strings.Cut(line, separatorOf(line))
+		name, value = strings.Trim(name, blanks), strings.Trim(value, blanks)
+		// A bare base64 token would otherwise pass as a name, with its padding as the value.
+		empty := strings.Trim(value, "=") == ""
+		if empty || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, i + 1
+		}
+		header.Add(name, value)
+	}
+	return header, 0
+}
+
+func separatorOf(line string) string {
+	if i := strings.IndexAny(line, ":="); i >= 0 {
+		return line[i : i+1]
+	}
+	return ":"
+}

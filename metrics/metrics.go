@@ -1,0 +1,103 @@
+// Package metrics makes the gateway observable: Prometheus collectors on a
+// registry of their own, and a recorder that posts retrieval events. It knows
+// nothing of who calls it. All methods may be called concurrently.
+//
+// Label values come from the fixed sets that each method names. Any other value
+// is counted as "other", so that no caller can make the series grow.
+package metrics
+
+import (
+	"net/http"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+const other = "other"
+
+var (
+	kinds          = []string{"follow_up", "new", "read_ahead"}
+	refusalReasons = []string{
+		"queue_full", "overload", "queue_timeout", "search_lane", "upstreams_paused", "events", "responses",
+	}
+
+	// secondsBuckets span a cached answer and the longest wait for a block.
+	secondsBuckets = []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60}
+)
+
+// Metrics collects the measurements of one gateway.
+type Metrics struct {
+	registry  *prometheus.Registry
+	responses *responses
+	queueWait map[string]prometheus.Observer
+	refused   *tally
+	broken    prometheus.Counter
+	state     atomic.Pointer[func() State]
+
+	mu        sync.Mutex
+	upstreams map[string]*Upstream
+}
+
+// New returns Metrics that report the given version of the gateway.
+func New(version string) *Metrics {
+	m := &Metrics{
+		registry:  prometheus.NewRegistry(),
+		responses: newResponses(),
+		queueWait: map[string]prometheus.Observer{},
+		refused: newTally(prometheus.NewDesc("gateway_refusals_total",
+			"Requests turned away with 503.", []string{"reason"}, nil), refusalReasons),
+		upstreams: map[string]*Upstream{},
+	}
+	m.registry.MustRegister(
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		m.responses, m.refused, stateCollector{m},
+	)
+	auto := promauto.With(m.registry)
+	auto.NewGauge(prometheus.GaugeOpts{
+		Name:        "gateway_build_info",
+		Help:        "Always 1. The labels give the versions of the gateway and of Go.",
+		ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},
+	}).Set(1)
+	m.broken = auto.NewCounter(prometheus.CounterOpts{
+		Name: "gateway_broken_transfers_total",
+		Help: "Responses cut off by a failure after their first byte.",
+	})
+	waits := auto.NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "gateway_queue_wait_seconds",
+		Help:    "Time that actions waited in the queue.",
+		Buckets: secondsBuckets,
+	}, []string{"kind"})
+	for _, kind := range kinds {
+		m.queueWait[kind] = waits.WithLabelValues(kind)
+	}
+	m.queueWait[other] = prometheus.ObserverFunc(func(v float64) { waits.WithLabelValues(other).Observe(v) })
+	return m
+}
+
+// Handler serves the metrics to Prometheus.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
+}
+
+// QueueWait records how long an action waited. The kinds are follow_up, new and
+// read_ahead.
+func (m *Metrics) QueueWait(kind string, d time.Duration) {
+	wait, ok := m.queueWait[kind]
+	if !ok {
+		wait = m.queueWait[other]
+	}
+	wait.Observe(d.Seconds())
+}
+
+// Refused counts a request that was turned away. The reasons are queue_full,
+// overload, queue_timeout, search_lane, upstreams_paused, events and responses.
+func (m *Metrics) Refused(reason string) { m.refused.add(reason) }
+
+// Broken counts a response that was cut off after its first byte.
+func (m *Metrics) Broken() { m.broken.Inc() }

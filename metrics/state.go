@@ -1,0 +1,150 @@
+package metrics
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// State holds the figures that their owners keep anyway. They are read when
+// somebody looks, rather than reported at each change.
+type State struct {
+	Upstreams []UpstreamState
+	// Queued counts waiting actions by kind, as in Metrics.QueueWait.
+	Queued map[string]int
+
+	Executors, BusyExecutors, OpenResponses int
+
+	Caches                            []CacheState
+	ReadAheadBytes, ReadAheadCapacity int64
+	Hedges, Retries                   uint64
+	EventsQueued                      int
+	EventsDropped                     uint64
+}
+
+// UpstreamState describes one upstream.
+type UpstreamState struct {
+	Name     string
+	Tier     int
+	Adaptive bool
+	// Limit is 0 for a local upstream, which has none.
+	Limit, InFlight, Searches int
+	// Throughput, in requests a second, and BaseLatency are the limiter's estimates.
+	Throughput  float64
+	BaseLatency time.Duration
+	// Health is up, paused, down or distrusted.
+	Health string
+}
+
+// CacheState describes one tier of the cache.
+type CacheState struct {
+	// Tier is memory, disk or shared.
+	Tier            string
+	Hits, Misses    uint64
+	Bytes, Capacity int64
+}
+
+// Watch sets the function that is called for each scrape and each Snapshot, maybe
+// concurrently. No lock is held meanwhile.
+func (m *Metrics) Watch(read func() State) { m.state.Store(&read) }
+
+func (m *Metrics) readState() State {
+	if read := m.state.Load(); read != nil {
+		return (*read)()
+	}
+	return State{}
+}
+
+var healths = []string{"up", "paused", "down", "distrusted"}
+
+// stateCollector turns a State into metrics. It describes none in advance, which
+// the registry allows, so that each is declared where it gets its value.
+type stateCollector struct{ m *Metrics }
+
+func (stateCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (c stateCollector) Collect(ch chan<- prometheus.Metric) {
+	s, out := c.m.readState(), emitter{ch: ch}
+	if c.m.state.Load() == nil {
+		c.collectLastLimits(out)
+	}
+	collectUpstreams(out, s.Upstreams)
+	for _, kind := range kinds {
+		out.with("kind", kind).gauge("queue_length", "Actions that wait in the queue.", float64(s.Queued[kind]))
+	}
+	for _, cache := range s.Caches {
+		out := out.with("tier", cache.Tier)
+		out.counter("cache_hits_total", "Blocks found in the cache.", cache.Hits)
+		out.counter("cache_misses_total", "Blocks looked for in the cache and not found.", cache.Misses)
+		out.gauge("cache_bytes", "Bytes in the cache.", float64(cache.Bytes))
+		out.gauge("cache_capacity_bytes", "Most bytes in the cache, or 0 if the gateway does not bound it.", float64(cache.Capacity))
+	}
+	out.gauge("executors", "Executors in the pool.", float64(s.Executors))
+	out.gauge("executors_busy", "Executors that are running an action.", float64(s.BusyExecutors))
+	out.gauge("open_responses", "Open responses that need an upstream.", float64(s.OpenResponses))
+	out.gauge("readahead_bytes", "Read-ahead memory in use.", float64(s.ReadAheadBytes))
+	out.gauge("readahead_capacity_bytes", "Read-ahead memory in all.", float64(s.ReadAheadCapacity))
+	out.counter("hedges_total", "Second requests for a block that held up a reader.", s.Hedges)
+	out.counter("retries_total", "Requests repeated after a failure.", s.Retries)
+	out.gauge("events_queued", "Events that are not delivered yet.", float64(s.EventsQueued))
+	out.counter("events_dropped_total", "Events that were dropped.", s.EventsDropped)
+}
+
+func collectUpstreams(out emitter, states []UpstreamState) {
+	for _, u := range states {
+		out := out.with("upstream", u.Name)
+		out.limit(u.Limit)
+		out.gauge("upstream_in_flight", "Requests in flight to the upstream.", float64(u.InFlight))
+		out.gauge("upstream_searches", "Requests for which the upstream is searching the network.", float64(u.Searches))
+		out.gauge("upstream_tier", "The upstream's tier.", float64(u.Tier))
+		out.gauge("upstream_adaptive", "1 if the upstream's limit adapts.", oneIf(u.Adaptive))
+		out.gauge("upstream_estimated_requests_per_second", "The limiter's estimate of the upstream's best throughput.", u.Throughput)
+		out.gauge("upstream_base_latency_seconds", "The limiter's estimate of the upstream's unloaded latency.", u.BaseLatency.Seconds())
+		for _, health := range healths {
+			out.with("state", health).gauge("upstream_health", "1 for the state that the upstream is in.", oneIf(u.Health == health))
+		}
+	}
+}
+
+// collectLastLimits stands in for a Watch: a limit is known from its last change.
+func (c stateCollector) collectLastLimits(out emitter) {
+	for name, u := range c.m.allUpstreams() {
+		if changes := u.totals().Changes; len(changes) > 0 {
+			out.with("upstream", name).limit(changes[len(changes)-1].To)
+		}
+	}
+}
+
+func oneIf(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// An emitter sends metrics that share some labels.
+type emitter struct {
+	ch            chan<- prometheus.Metric
+	names, values []string
+}
+
+func (e emitter) with(name, value string) emitter {
+	n := len(e.names)
+	return emitter{ch: e.ch, names: append(e.names[:n:n], name), values: append(e.values[:n:n], label(value))}
+}
+
+func (e emitter) limit(limit int) {
+	e.gauge("upstream_limit", "Most requests in flight to the upstream, or 0 for a local one.", float64(limit))
+}
+
+func (e emitter) gauge(name, help string, value float64) {
+	e.emit(name, help, prometheus.GaugeValue, value)
+}
+
+func (e emitter) counter(name, help string, value uint64) {
+	e.emit(name, help, prometheus.CounterValue, float64(value))
+}
+
+func (e emitter) emit(name, help string, kind prometheus.ValueType, value float64) {
+	e.ch <- prometheus.MustNewConstMetric(prometheus.NewDesc("gateway_"+name, help, e.names, nil), kind, value, e.values...)
+}
