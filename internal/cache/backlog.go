@@ -1,0 +1,93 @@
+package cache
+
+import (
+	"sync"
+
+	"github.com/sluice-gateway/sluice/block"
+)
+
+const backlogBytes = 128 << 20
+
+// A backlog holds blocks on their way to disk, where they can already be found.
+type backlog struct {
+	ready chan struct{} // has a value when there may be blocks to take
+
+	mu      sync.Mutex
+	waiting map[blockID]waiting
+	order   []blockID // not taken yet
+	bytes   int64
+	closed  bool
+}
+
+type waiting struct {
+	block block.Block
+	used  bool // asked for again while it waited
+}
+
+func newBacklog() *backlog {
+	return &backlog{ready: make(chan struct{}, 1), waiting: map[blockID]waiting{}}
+}
+
+// add queues a block, unless it is queued already or there is no room.
+func (q *backlog) add(id blockID, b block.Block) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if _, queued := q.waiting[id]; queued || q.closed || q.bytes+footprint(b) > backlogBytes {
+		return
+	}
+	q.waiting[id] = waiting{block: b}
+	q.order = append(q.order, id)
+	q.bytes += footprint(b)
+	select {
+	case q.ready <- struct{}{}:
+	default:
+	}
+}
+
+func (q *backlog) find(id blockID) (block.Block, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	w, ok := q.waiting[id]
+	return w.block, ok
+}
+
+// use is find that notes that the block was asked for again.
+func (q *backlog) use(id blockID) (block.Block, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	w, ok := q.waiting[id]
+	if ok {
+		q.waiting[id] = waiting{block: w.block, used: true}
+	}
+	return w.block, ok
+}
+
+// take returns the oldest blocks, about a chunk of them, so that room comes
+// back steadily. They stay until they are released.
+func (q *backlog) take() []blockID {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	n := 0
+	for size := int64(0); n < len(q.order) && size < chunkSize; n++ {
+		size += footprint(q.waiting[q.order[n]].block)
+	}
+	taken := q.order[:n:n]
+	q.order = q.order[n:]
+	return taken
+}
+
+// release lets go of a block, and reports whether it was used while it waited.
+func (q *backlog) release(id blockID) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	w := q.waiting[id]
+	delete(q.waiting, id)
+	q.bytes -= footprint(w.block)
+	return w.used
+}
+
+func (q *backlog) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+}

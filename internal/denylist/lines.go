@@ -1,0 +1,111 @@
+package denylist
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// The specification sets both limits.
+const (
+	maxHeader = 1 << 20
+	maxLine   = 2 << 20
+)
+
+// newListReader returns r as UTF-8, whichever byte order mark an editor gave it.
+func newListReader(r io.Reader) *bufio.Reader {
+	return bufio.NewReaderSize(transform.NewReader(r, textunicode.BOMOverride(transform.Nop)), maxHeader)
+}
+
+// skipHeader checks and consumes the YAML header, if there is one, and returns
+// the number of lines that it took.
+func skipHeader(r *bufio.Reader) (lines int, err error) {
+	start, err := r.Peek(maxHeader)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return 0, err
+	}
+	for offset := 0; offset < len(start); {
+		advance, line, _ := splitLines(start[offset:], true)
+		lines++
+		if trim(string(line)) == "---" {
+			if err := checkHeader(start[:offset]); err != nil {
+				return 0, fmt.Errorf("line %d: the header that ends here: %w", lines, err)
+			}
+			_, err = r.Discard(offset + advance)
+			return lines, err
+		}
+		offset += advance
+	}
+	return 0, nil
+}
+
+func checkHeader(text []byte) error {
+	var header struct {
+		Version string `yaml:"version"`
+	}
+	if err := yaml.Unmarshal(text, &header); err != nil {
+		return fmt.Errorf("not a YAML map: %.200q", err.Error())
+	}
+	if header.Version != "" && header.Version != "1" {
+		return fmt.Errorf("version %.20q is not supported, only 1 is", header.Version)
+	}
+	return nil
+}
+
+// eachLine calls add for every line that is not empty or a comment, with its
+// first word and the rest. Lines are numbered from after+1.
+func eachLine(r io.Reader, after int, add func(number int, item, rest string) error) error {
+	scanner := bufio.NewScanner(r)
+	scanner.Buffer(make([]byte, 64<<10), maxLine)
+	scanner.Split(splitLines)
+	number := after + 1
+	for ; scanner.Scan(); number++ {
+		line := trim(scanner.Text())
+		if line == "" || line[0] == '#' {
+			continue
+		}
+		item, rest := line, ""
+		if i := strings.IndexFunc(line, unicode.IsSpace); i >= 0 {
+			item, rest = line[:i], trim(line[i:])
+		}
+		if !utf8.ValidString(item) || strings.ContainsFunc(item, unicode.IsControl) {
+			return fmt.Errorf("line %d: %.100q: not UTF-8 text", number, line)
+		}
+		if err := add(number, item, rest); err != nil {
+			return fmt.Errorf("line %d: %.100q: %w", number, line, err)
+		}
+	}
+	if errors.Is(scanner.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("line %d: longer than 2 MiB", number)
+	}
+	return scanner.Err()
+}
+
+// splitLines ends a line at LF, CRLF or CR. Were a lone CR not an end, one
+// comment would silently swallow the rest of such a file.
+func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	end := bytes.IndexAny(data, "\r\n")
+	switch {
+	case end < 0 && atEOF && len(data) > 0:
+		return len(data), data, nil
+	case end < 0, data[end] == '\r' && end+1 == len(data) && !atEOF:
+		return 0, nil, nil
+	case bytes.HasPrefix(data[end:], []byte("\r\n")):
+		return end + 2, data[:end], nil
+	}
+	return end + 1, data[:end], nil
+}
+
+// trim removes spaces, and the unseen marks that pasting and joining files leave.
+func trim(s string) string {
+	return strings.TrimFunc(s, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' })
+}

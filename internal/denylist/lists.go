@@ -1,0 +1,153 @@
+// Package denylist decides what a gateway refuses to serve. It reads denylists
+// in the compact format (https://specs.ipfs.tech/compact-denylist-format/) and
+// an allowlist of roots, and follows their files as they change.
+package denylist
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const pollInterval = 250 * time.Millisecond
+
+// Options names the lists.
+type Options struct {
+	// Deny holds files, or folders of *.deny files. Later ones override earlier.
+	Deny []string
+	// Allow is a file of the only roots to serve. Empty means all roots.
+	Allow string
+	// Log is told of changes and bad versions. Nil means slog.Default.
+	Log *slog.Logger
+}
+
+// Lists keeps the rules current. Each file stands alone: when one turns bad or
+// vanishes, its last good version stays in force and the others still change.
+// A nil *Lists has no rules.
+type Lists struct {
+	log     *slog.Logger
+	rules   atomic.Pointer[Rules]
+	stop    context.CancelFunc
+	watcher sync.WaitGroup
+
+	mu    sync.Mutex // held while files are read
+	deny  []*source
+	allow *source // nil without an allowlist
+}
+
+// Open reads the lists and watches them until Close. A file that is missing or
+// has a bad line is an error, which names the file and the line.
+func Open(opts Options) (*Lists, error) {
+	l := &Lists{log: cmp.Or(opts.Log, slog.Default())}
+	for _, path := range opts.Deny {
+		l.deny = append(l.deny, newDenySource(path))
+	}
+	if opts.Allow != "" {
+		l.allow = newAllowSource(opts.Allow)
+	}
+	if err := l.update(true, (*listFile).load); err != nil {
+		return nil, err
+	}
+	var ctx context.Context
+	ctx, l.stop = context.WithCancel(context.Background())
+	if len(l.deny) > 0 || l.allow != nil {
+		l.publish()
+		l.watcher.Go(func() { l.watch(ctx) })
+	}
+	return l, nil
+}
+
+// Current returns the rules in force, or nil if no list is configured. The
+// pointer changes whenever the rules do, so answers can be cached under it.
+func (l *Lists) Current() *Rules {
+	if l == nil {
+		return nil
+	}
+	return l.rules.Load()
+}
+
+// Reload reads every file now. It returns, and does not log, what was wrong
+// with those whose last good version stays.
+func (l *Lists) Reload() error {
+	if l.Current() == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	defer l.publish()
+	return l.update(true, (*listFile).load)
+}
+
+// Close stops watching. The rules stay as they are.
+func (l *Lists) Close() {
+	if l != nil {
+		l.stop()
+		l.watcher.Wait()
+	}
+}
+
+func (l *Lists) watch(ctx context.Context) {
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			l.poll()
+		}
+	}
+}
+
+func (l *Lists) poll() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	defer l.publish()
+	// One time for all files, so that both ends of a rename settle together.
+	now := time.Now()
+	if err := l.update(false, func(f *listFile, s stamp) error { return f.poll(s, now) }); err != nil {
+		l.log.Error("cannot read a list; its last good version stays in force", "error", err)
+	}
+}
+
+func (l *Lists) update(insist bool, visit func(*listFile, stamp) error) error {
+	var errs []error
+	for _, s := range l.deny {
+		errs = append(errs, s.update(insist, visit))
+	}
+	if l.allow != nil {
+		errs = append(errs, l.allow.update(insist, visit))
+	}
+	return errors.Join(errs...)
+}
+
+// publish puts the files' tables in force, if they are not already.
+func (l *Lists) publish() {
+	var deny []*table
+	for _, s := range l.deny {
+		deny = append(deny, s.tables()...)
+	}
+	var allow *table
+	if l.allow != nil {
+		allow = l.allow.tables()[0]
+	}
+	if old := l.rules.Load(); old != nil && old.allow == allow && slices.Equal(old.deny, deny) {
+		return
+	}
+	l.rules.Store(newRules(deny, allow))
+
+	entries := 0
+	for _, t := range deny {
+		entries += len(t.entries)
+	}
+	log := l.log.With("denylists", len(deny), "entries", entries)
+	if allow != nil {
+		log = log.With("allowed_roots", len(allow.entries))
+	}
+	log.Info("lists loaded")
+}

@@ -1,0 +1,119 @@
+package denylist
+
+import (
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+)
+
+// Rules is the lists as they stood at one moment. It never changes, and may be
+// used concurrently. A nil *Rules denies nothing and allows everything.
+//
+// A path is decoded, with "/" between its segments and none around them. The
+// empty path is the root itself.
+type Rules struct {
+	deny  []*table // later files override earlier ones
+	allow *table   // nil without an allowlist
+	needs
+	lastHashedException verdict
+}
+
+func newRules(deny []*table, allow *table) *Rules {
+	r := &Rules{deny: deny, allow: allow}
+	for i, t := range deny {
+		r.merge(t.needs)
+		if t.lastHashedException != 0 {
+			r.lastHashedException = verdict(i)<<32 | verdict(t.lastHashedException)
+		}
+	}
+	return r
+}
+
+// DeniesBlock reports whether the block must not be served or passed through,
+// by whatever path it is reached.
+//
+// The rule /ipfs/CID/* denies the block too, unless a later rule may allow a
+// path beneath it. Resolving that path needs the block, so then the rule is left
+// to DeniesPath.
+func (r *Rules) DeniesBlock(c cid.Cid) bool {
+	if r == nil || len(r.deny) == 0 {
+		return false
+	}
+	at := root{ipfsRoot, block.Key(c)}
+	v := r.matchExact(at, c.Type(), "")
+	if all := r.matchPrefix(at, ""); all > v {
+		if !all.denies() || all > max(r.find(at, exception, ""), r.lastHashedException) {
+			v = all
+		}
+	}
+	return v.denies()
+}
+
+// DeniesPath reports whether /ipfs/root/path is denied, before it is resolved.
+// The blocks on the way are a question for DeniesBlock.
+func (r *Rules) DeniesPath(c cid.Cid, path string) bool {
+	if r == nil || len(r.deny) == 0 {
+		return false
+	}
+	at := root{ipfsRoot, block.Key(c)}
+	return max(r.matchExact(at, c.Type(), path), r.matchPrefix(at, path)).denies()
+}
+
+// HasPathRules reports whether DeniesPath can ever say more than DeniesBlock.
+func (r *Rules) HasPathRules() bool { return r != nil && r.paths }
+
+// DeniesName reports whether /ipns/name/path is denied. The name is a key in
+// any spelling or a DNS name in any case. To deny a name denies all its paths.
+func (r *Rules) DeniesName(name, path string) bool {
+	if r == nil || len(r.deny) == 0 {
+		return false
+	}
+	at := nameRoot(name)
+	v := max(r.matchExact(at, cid.Libp2pKey, path), r.matchPrefix(at, path))
+	if path != "" {
+		// Allowing the name again does not undo the rules for its paths.
+		if whole := r.matchExact(at, cid.Libp2pKey, ""); whole.denies() {
+			v = max(v, whole)
+		}
+	}
+	return v.denies()
+}
+
+// AllowsRoot reports whether paths that start at /ipfs/c may be served.
+func (r *Rules) AllowsRoot(c cid.Cid) bool {
+	return r == nil || r.allow == nil || r.allows(root{ipfsRoot, block.Key(c)})
+}
+
+// AllowsName reports whether paths that start at /ipns/name may be served.
+func (r *Rules) AllowsName(name string) bool {
+	return r == nil || r.allow == nil || r.allows(nameRoot(name))
+}
+
+func (r *Rules) allows(at root) bool {
+	_, ok := r.allow.entries[at.fingerprint(exact, "")]
+	return ok
+}
+
+func (r *Rules) matchExact(at root, codec uint64, path string) verdict {
+	return max(r.find(at, exact, path), r.matchHashed(at, codec, path))
+}
+
+func (r *Rules) matchPrefix(at root, path string) (v verdict) {
+	for _, length := range r.prefixLengths {
+		if length > len(path) {
+			break
+		}
+		v = max(v, r.find(at, prefix, path[:length]))
+	}
+	return v
+}
+
+func (r *Rules) find(at root, f form, path string) verdict {
+	key := at.fingerprint(f, path)
+	for i := len(r.deny) - 1; i >= 0; i-- {
+		if v, ok := r.deny[i].entries[key]; ok {
+			return verdict(i)<<32 | verdict(v)
+		}
+	}
+	return 0
+}
