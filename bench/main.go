@@ -1,0 +1,152 @@
+// Bench measures the gateway, as a process on loopback, against its targets and
+// beside the peers that are on PATH: nginx, haproxy and rainbow. Some rows also
+// need wrk, or Kubo's ipfs.
+//
+//	go run ./bench [flags] [row ...]
+//
+// It prints a Markdown table for each row, and exits with 1 if the gateway fails
+// or misses a target. The comment on each row's function gives its method.
+// Unless that says otherwise, the gateway is a new process with default
+// settings, the origin offers raw blocks only, files have 64 KiB blocks, and
+// every byte is compared with its source. CPU and memory come from /proc.
+//
+// A link is a testbed.Link. It has no loss and no TCP slow start, which
+// flatters a single stream.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+type row struct {
+	name, work string
+	run        func(*scene)
+}
+
+var rows = []row{
+	{"links", "256 MiB over a link of 1 Gbit/s", links},
+	{"narrow", "64 MiB at 50 Mbit/s and 50 ms", narrow},
+	{"herd", "100 clients want one cold file of 8 MiB", herd},
+	{"overload", "1,500 requests a second to an upstream that can do 300, then 100, then 900", overload},
+	{"burst", "300 requests at once, cold, at 50 ms", burst},
+	{"unfindable", "100 good requests a second, and 200 that the upstream searches 30 s for", unfindable},
+	{"polite", "the upstream answers 429 above 16 requests at once", polite},
+	{"mixed", "20 small requests a second while four downloads fill 200 Mbit/s at 50 ms", mixed},
+	{"stalled", "1,000 downloads of 256 MiB that nobody reads", stalled},
+	{"noise", "5% of upstream requests fail", noise},
+	{"stripe", "one file on three upstreams: 100 Mbit/s at 20 ms, 200 at 50, 400 at 100", stripe},
+	{"locate", "only the last of eight upstreams has the file", locate},
+	{"hedge", "2% of requests hang on one of two upstreams", hedge},
+	{"tree", "40 folders of 50 files of 8 KiB at 50 ms", tree},
+	{"trips", "a deep path and a TAR from Kubo at 100 ms", trips},
+	{"stream", "256 MiB from Kubo over a link of 1 Gbit/s", stream},
+	{"capped", "256 MiB from an upstream that allows 200 requests a minute", capped},
+	{"hot", "cached files, 64 connections", hot},
+	{"growth", "ten times the file, the directory and the connections", growth},
+	{"restart", "1 GiB from the disk cache after a restart, with the upstream gone", restart},
+	{"replicas", "three replicas behind nginx", replicas},
+	{"shared", "four replicas on one link of 200 Mbit/s and 50 ms", shared},
+	{"soak", "cancellations and upstream faults for a long time", soak},
+}
+
+type options struct {
+	gateway, plots, profile string
+	peers                   bool
+	soak                    time.Duration
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.gateway, "gateway", "", "the `binary` to measure (default: build cmd/gateway)")
+	flag.BoolVar(&o.peers, "peers", true, "measure the peers that are on PATH too")
+	flag.StringVar(&o.plots, "plots", "", "draw links.svg and overload.svg in this `folder`")
+	flag.StringVar(&o.profile, "profile", "", "save the gateway's CPU profiles in this `folder`, one for each second")
+	flag.DurationVar(&o.soak, "soak", 10*time.Minute, "length of the soak row, which runs only when named")
+	flag.Usage = usage
+	flag.Parse()
+	if err := run(o, flag.Args()); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func usage() {
+	fmt.Fprintln(os.Stderr, "Usage: go run ./bench [flags] [row ...]\n\nFlags:")
+	flag.PrintDefaults()
+	fmt.Fprintln(os.Stderr, "\nRows:")
+	for _, r := range rows {
+		fmt.Fprintf(os.Stderr, "  %-11s %s\n", r.name, r.work)
+	}
+}
+
+func choose(names []string) ([]row, error) {
+	if len(names) == 0 {
+		return slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.name == "soak" }), nil
+	}
+	var chosen []row
+	for _, name := range names {
+		i := slices.IndexFunc(rows, func(r row) bool { return r.name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("no row is named %q; -help lists them, and flags go first", name)
+		}
+		chosen = append(chosen, rows[i])
+	}
+	return chosen, nil
+}
+
+func run(o options, names []string) error {
+	chosen, err := choose(names)
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	dir, err := os.MkdirTemp("", "sluice-bench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	forgetSettings()
+	if o.gateway == "" {
+		if o.gateway, err = build(ctx, dir); err != nil {
+			return err
+		}
+	}
+
+	fmt.Printf("%s/%s, %d cores, %s\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
+	var missed []string
+	start := time.Now()
+	for _, r := range chosen {
+		if ctx.Err() != nil {
+			return errors.New("interrupted")
+		}
+		if !runRow(ctx, r, o, dir) {
+			missed = append(missed, r.name)
+		}
+	}
+	fmt.Printf("\nThe run took %s.\n", time.Since(start).Round(time.Second))
+	if len(missed) > 0 {
+		return errors.New("failed or missed a target: " + strings.Join(missed, ", "))
+	}
+	return nil
+}
+
+// forgetSettings keeps the caller's own settings from the servers measured.
+func forgetSettings() {
+	for _, variable := range os.Environ() {
+		name, _, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "GATEWAY_") || strings.HasPrefix(name, "RAINBOW_") {
+			_ = os.Unsetenv(name)
+		}
+	}
+}

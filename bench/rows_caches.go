@@ -1,0 +1,109 @@
+package main
+
+import (
+	"fmt"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/sluice-gateway/sluice/internal/testbed"
+)
+
+// hot runs wrk with one thread for 3 s. wrk checks statuses but not bytes, so
+// those are compared before and after. nginx has two workers and sendfile.
+func hot(s *scene) {
+	need("wrk")
+	for _, c := range []struct {
+		what string
+		size int
+		goal float64
+	}{{"4 KiB", 4 * kib, 0.7}, {"1 MiB", mib, 0.9}} {
+		s.each([]contestant{sluice, nginxCache, rainbowBlocks}, func(s *scene) {
+			k := newStock()
+			file, v := k.fileFor(s.who, c.size), s.start(s.plainOrigin(k.Content))
+			check(s.download(v, file).err)
+			before := v.cpu()
+			count, rate := s.wrk(v.URL + file.path)
+			cpu := v.cpu() - before
+			check(s.download(v, file).err)
+			s.report(figure{what: c.what, value: rate, unit: "/s", cpu: cpu * gib / (count * float64(c.size)),
+				note: number(cpu*1e6/count, " µs of CPU a request")})
+		})
+		s.compare(c.what, nginxCache, atLeast(c.goal))
+	}
+}
+
+var (
+	wrkTotals = regexp.MustCompile(`(?s)(\d+) requests in .*Requests/sec:\s+([\d.]+)`)
+	wrkErrors = regexp.MustCompile(`(Non-2xx|Socket errors).*`)
+)
+
+func (s *scene) wrk(url string) (count, rate float64) {
+	output, err := exec.CommandContext(s.ctx, "wrk", "-t1", "-c64", "-d3s", "--timeout=5s", url).Output()
+	check(err)
+	totals := wrkTotals.FindSubmatch(output)
+	if fault := wrkErrors.Find(output); totals == nil || fault != nil {
+		check(fmt.Errorf("wrk: %s: %s", fault, output))
+	}
+	count, _ = strconv.ParseFloat(string(totals[1]), 64)
+	rate, _ = strconv.ParseFloat(string(totals[2]), 64)
+	return count, rate
+}
+
+// growth measures each size in a new process, with no link. Linear is taken as at
+// most 12 times the time, and flat as at most 1.5 times the peak resident memory.
+// GATEWAY_CACHE_MEMORY is 16MiB, so that a cache that is still filling does not
+// pass for growth. Each connection gets its own file of 256 KiB.
+func growth(s *scene) {
+	small := gateway(ownName, "GATEWAY_CACHE_MEMORY=16MiB")
+	for _, c := range []struct {
+		what   string
+		size   int
+		items  func(k *stock, size int) []item
+		memory target
+	}{
+		{"file of %d MiB", 100, func(k *stock, n int) []item { return many(1, n*mib, k.file) }, atMost(1.5)},
+		{"listing of %d entries", 10_000, func(k *stock, n int) []item { return many(1, n, k.listing) }, atMost(1.5)},
+		{"%d connections", 100, func(k *stock, n int) []item { return many(n, 256*kib, k.file) }, target{}},
+	} {
+		s.with(small, func(s *scene) {
+			var seconds, memory [2]float64
+			for i, size := range []int{c.size, 10 * c.size} {
+				k := newStock()
+				items, v := c.items(k, size), s.start(s.plainOrigin(k.Content))
+				all := s.atOnce(v.URL, items, ownPatience)
+				check(all.firstError())
+				seconds[i], memory[i] = all.seconds(), v.peakMiB()
+			}
+			what := fmt.Sprintf(c.what, c.size) + ", tenfold: "
+			s.report(figure{what: what + "time", value: seconds[1] / seconds[0], unit: "×", target: atMost(12),
+				note: fmt.Sprintf("%.2f s, then %.2f s", seconds[0], seconds[1])})
+			s.report(figure{what: what + "memory", value: memory[1] / memory[0], unit: "×", target: c.memory,
+				note: fmt.Sprintf("%.0f MiB, then %.0f MiB", memory[0], memory[1])})
+		})
+	}
+}
+
+// restart fills a disk cache with one download, stops the server and the origin,
+// and times a download from a new process. For both servers the files are still
+// in the kernel's page cache, so this measures the server and not the disk.
+func restart(s *scene) {
+	s.each([]contestant{sluice, nginxCache}, func(s *scene) {
+		k, dir := newStock(), s.tempDir()
+		file, origin := k.fileFor(s.who, gib), s.origin(k.Content, testbed.OriginOptions{})
+		start := func() *server {
+			if s.who.name == nginxCache.name {
+				return s.nginx(dir, nginxCaching, "server "+host(origin.URL)+";")
+			}
+			return gateway(ownName, "GATEWAY_CACHE_DIR="+dir).start(s, []string{origin.URL})
+		}
+		first := start()
+		check(s.downloadWithin(first, file, time.Minute).err)
+		s.sleep(time.Second)
+		first.Close()
+		origin.Close()
+		s.report(s.download(start(), file).rate("from disk", target{}))
+	})
+	s.compare("from disk", nginxCache, atLeast(0.7))
+}

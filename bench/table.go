@@ -1,0 +1,106 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+)
+
+// A figure is one line of a table.
+type figure struct {
+	what   string
+	value  float64
+	unit   string
+	target target  // binds only the gateway with its default limit
+	cpu    float64 // seconds for each GiB, if that matters
+	note   string
+}
+
+// A target is a bound on a figure. The zero one is no bound.
+type target struct {
+	sign  string
+	bound float64
+}
+
+func atLeast(bound float64) target { return target{"≥", bound} }
+func atMost(bound float64) target  { return target{"≤", bound} }
+
+func (t target) metBy(value float64) bool {
+	return t.sign == "≥" && value >= t.bound || t.sign == "≤" && value <= t.bound
+}
+
+// A table prints figures as they come, and keeps them for ratios and plots.
+type table struct {
+	out    io.Writer
+	values map[[2]string]float64 // by contestant and what
+	missed bool
+}
+
+func newTable(out io.Writer, r row) *table {
+	t := &table{out: out, values: map[[2]string]float64{}}
+	fmt.Fprintf(out, "\n### %s: %s\n\n", r.name, r.work)
+	t.line("Measure", "Server", "Figure", "Target", "Met", "Sluice ÷ this", "CPU s/GiB", "Note")
+	t.line("---", "---", "--:", "--:", "---", "--:", "--:", "---")
+	return t
+}
+
+func (t *table) line(cells ...string) {
+	for i, cell := range cells {
+		cells[i] = strings.ReplaceAll(strings.Join(strings.Fields(cell), " "), "|", `\|`)
+	}
+	fmt.Fprintf(t.out, "| %s |\n", strings.Join(cells, " | "))
+}
+
+func (t *table) add(who string, f figure) {
+	t.values[[2]string{who, f.what}] = f.value
+	var bound, met, ratio, cpu string
+	if own, ok := t.value(sluice, f.what); who != ownName && ok && f.value > 0 {
+		ratio = number(own/f.value, "×")
+	}
+	if who == ownName && f.target.sign != "" {
+		bound, met = f.target.sign+" "+number(f.target.bound, f.unit), "yes"
+		if !f.target.metBy(f.value) {
+			met, t.missed = "**no**", true
+		}
+	}
+	if f.cpu > 0 {
+		cpu = number(f.cpu, "")
+	}
+	t.line(f.what, who, number(f.value, f.unit), bound, met, ratio, cpu, f.note)
+}
+
+func (t *table) value(who contestant, what string) (float64, bool) {
+	value, ok := t.values[[2]string{who.name, what}]
+	return value, ok
+}
+
+// fail counts against the run only if it is the gateway that failed.
+func (t *table) fail(who, why string) {
+	t.missed = t.missed || strings.HasPrefix(who, ownName)
+	t.line("", who, "**failed**", "", "", "", "", fmt.Sprintf("%.300s", why))
+}
+
+func (s *scene) report(f figure) { s.add(s.who.name, f) }
+
+// compare reports the gateway's figure as a multiple of a peer's, if both exist.
+func (s *scene) compare(what string, peer contestant, goal target) {
+	own, measured := s.value(sluice, what)
+	if theirs, ok := s.value(peer, what); ok && measured {
+		s.report(figure{what: what + ", against " + peer.name, value: own / theirs, unit: "×", target: goal})
+	}
+}
+
+// number prints three significant digits, or all those before the point.
+func number(value float64, unit string) string {
+	switch size := math.Abs(value); {
+	case math.IsNaN(value) || math.IsInf(value, 0):
+		return "none"
+	case size >= 99.95 && size < 100:
+		return "99.9" + unit // 100% must mean all
+	case size >= 100:
+		return strconv.FormatFloat(value, 'f', 0, 64) + unit
+	}
+	return strconv.FormatFloat(value, 'g', 3, 64) + unit
+}
