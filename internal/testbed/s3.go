@@ -1,0 +1,114 @@
+package testbed
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/minio/minio-go/v7/pkg/signer"
+)
+
+const (
+	s3KeyID  = "testbed"
+	s3Secret = "testbed-secret"
+	s3Region = "us-east-1"
+)
+
+// S3 is a SeaweedFS server with one empty bucket. It checks signatures. Its URL
+// is the S3 endpoint.
+type S3 struct {
+	*Process
+	Bucket string
+}
+
+// StartS3 runs the weed on PATH, on loopback, with its data in dir.
+func StartS3(dir string) (*S3, error) {
+	data, config := filepath.Join(dir, "weed"), filepath.Join(dir, "weed", "s3.json")
+	identities := fmt.Sprintf(`{"identities": [{"name": "testbed", "actions": ["Admin", "Read", "Write", "List"],
+		"credentials": [{"accessKey": %q, "secretKey": %q}]}]}`, s3KeyID, s3Secret)
+	if err := os.MkdirAll(data, 0o755); err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(config, []byte(identities), 0o600); err != nil {
+		return nil, err
+	}
+	addr := FreeAddr()
+	args := []string{
+		"server", "-dir=" + data, "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
+		"-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-master.raftHashicorp",
+		"-master.electionTimeout=100ms", "-master.heartbeatInterval=50ms",
+		"-volume.max=32", "-volume.preStopSeconds=0", "-volume.minFreeSpace=0",
+		"-s3", "-s3.config=" + config, "-s3.ip.bind=127.0.0.1", "-s3.port=" + s3Port(addr), "-s3.port.iceberg=0",
+	}
+	for _, flag := range []string{
+		"master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc", "s3.port.grpc",
+	} {
+		args = append(args, "-"+flag+"="+s3Port(FreeAddr()))
+	}
+	process, err := StartProcess(ProcessOptions{Path: "weed", Args: args, Dir: data, Addr: addr, Timeout: time.Minute})
+	if err != nil {
+		return nil, err
+	}
+	s := &S3{Process: process, Bucket: "blocks"}
+	// The port opens before the volumes do, so only a write shows readiness.
+	err = s.await(time.Minute, func() bool {
+		s.send(http.MethodPut, "", nil)
+		return s.PutObject("ready", make([]byte, 64<<10)) == nil && s.send(http.MethodDelete, "ready", nil) == http.StatusNoContent
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func s3Port(addr string) string {
+	_, port, _ := net.SplitHostPort(addr)
+	return port
+}
+
+// Env returns the AWS variables that lead a gateway to this server alone.
+func (s *S3) Env() []string {
+	return []string{
+		"AWS_ENDPOINT_URL_S3=" + s.URL,
+		"AWS_REGION=" + s3Region,
+		"AWS_ACCESS_KEY_ID=" + s3KeyID,
+		"AWS_SECRET_ACCESS_KEY=" + s3Secret,
+		"AWS_SESSION_TOKEN=",
+		"AWS_EC2_METADATA_DISABLED=true",
+	}
+}
+
+// PutObject stores data in the bucket under any name.
+func (s *S3) PutObject(name string, data []byte) error {
+	if status := s.send(http.MethodPut, name, data); status != http.StatusOK {
+		return fmt.Errorf("putting %s: status %d", name, status)
+	}
+	return nil
+}
+
+// Close ends the server at once: its data is of no further use, and a graceful
+// stop takes many seconds.
+func (s *S3) Close() { s.Kill() }
+
+// send returns the status of a request for an object, or 0 without an answer.
+func (s *S3) send(method, name string, body []byte) int {
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, s.URL+"/"+s.Bucket+"/"+name, bytes.NewReader(body))
+	if err != nil {
+		return 0
+	}
+	req.Close = true
+	req.Header.Set("X-Amz-Content-Sha256", "UNSIGNED-PAYLOAD")
+	res, err := http.DefaultClient.Do(signer.SignV4(*req, s3KeyID, s3Secret, "", s3Region))
+	if err != nil {
+		return 0
+	}
+	defer res.Body.Close()
+	return res.StatusCode
+}

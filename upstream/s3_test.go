@@ -1,0 +1,224 @@
+package upstream_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httptrace"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/testbed"
+	"github.com/sluice-gateway/sluice/upstream"
+)
+
+// s3Setenv replaces all AWS settings of the machine, and rules out instance metadata.
+func s3Setenv(t *testing.T, env ...string) {
+	t.Helper()
+	for _, pair := range os.Environ() {
+		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "AWS_") {
+			t.Setenv(name, "")
+		}
+	}
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	for _, pair := range env {
+		name, value, _ := strings.Cut(pair, "=")
+		t.Setenv(name, value)
+	}
+}
+
+func s3Open(t *testing.T, url string, env ...string) *upstream.S3Store {
+	t.Helper()
+	s3Setenv(t, env...)
+	store, err := upstream.NewS3(upstream.S3Options{URL: url})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { store.Close() })
+	return store
+}
+
+func s3Serve(t *testing.T, handler http.HandlerFunc) string {
+	t.Helper()
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func s3WantBroken(t *testing.T, err error, want string) {
+	t.Helper()
+	_, busy := errors.AsType[*block.BusyError](err)
+	if err == nil || busy || errors.Is(err, block.ErrNotFound) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("got %v, want a failure with %q and no secret", err, want)
+	}
+}
+
+func TestS3WorksWithSeaweedFS(t *testing.T) {
+	testbed.Program(t, "weed")
+	server, err := testbed.StartS3(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer server.Close()
+	sample, bucket := fileNewSample(t, 1), "s3://"+server.Bucket
+
+	t.Run("reads the layout of Kubo's datastore", func(t *testing.T) {
+		for _, c := range sample.cids() {
+			data, _ := sample.content.Block(c)
+			if err := server.PutObject("kubo/"+fileKuboName(c), data); err != nil {
+				t.Fatal(err)
+			}
+		}
+		sample.wantServedBy(t, s3Open(t, bucket+"/kubo/", server.Env()...))
+	})
+	t.Run("reads what it wrote", func(t *testing.T) {
+		for _, prefix := range []string{"", "/a b+c/ü=1"} {
+			store := s3Open(t, bucket+prefix, server.Env()...)
+			for _, c := range sample.cids() {
+				data, _ := sample.content.Block(c)
+				b, err := block.New(c, data)
+				if err = errors.Join(err, store.Put(t.Context(), b)); err != nil {
+					t.Fatal(err)
+				}
+			}
+			sample.wantServedBy(t, store)
+		}
+	})
+	t.Run("refuses wrong bytes", func(t *testing.T) {
+		for _, size := range []int{10, block.MaxSize + 1} {
+			if err := server.PutObject("wrong/"+fileKuboName(sample.root), make([]byte, size)); err != nil {
+				t.Fatal(err)
+			}
+			if _, err := s3Open(t, bucket+"/wrong", server.Env()...).Get(t.Context(), sample.root); !errors.Is(err, block.ErrMismatch) {
+				t.Errorf("%d wrong bytes: %v", size, err)
+			}
+		}
+	})
+	t.Run("explains wrong settings", func(t *testing.T) {
+		_, err := s3Open(t, "s3://no-such-bucket", server.Env()...).Get(t.Context(), sample.root)
+		s3WantBroken(t, err, "bucket does not exist")
+		_, err = s3Open(t, bucket, append(server.Env(), "AWS_SECRET_ACCESS_KEY=hunter2")...).Get(t.Context(), sample.root)
+		s3WantBroken(t, err, "credentials are wrong")
+		_, err = s3Open(t, bucket, "AWS_ENDPOINT_URL="+server.URL).Get(t.Context(), sample.root)
+		s3WantBroken(t, err, "no AWS credentials")
+	})
+	t.Run("takes an outage for a failure", func(t *testing.T) {
+		server.Kill()
+		_, err := s3Open(t, bucket, server.Env()...).Get(t.Context(), sample.root)
+		s3WantBroken(t, err, "refused")
+	})
+}
+
+func TestS3MakesOneRequestWhateverTheAnswer(t *testing.T) {
+	for _, test := range []struct {
+		status     int
+		code, want string
+	}{
+		{http.StatusServiceUnavailable, "SlowDown", "busy: SlowDown"},
+		{http.StatusTooManyRequests, "", "busy: 429"},
+		{http.StatusNotFound, "NoSuchKey", "not found"},
+		{http.StatusForbidden, "AccessDenied", "s3:ListBucket"},
+		{http.StatusMovedPermanently, "PermanentRedirect", "set AWS_REGION to eu-west-1"},
+		{http.StatusInternalServerError, "hunter2", "500"},
+	} {
+		var requests, traced atomic.Int32
+		endpoint := s3Serve(t, func(w http.ResponseWriter, _ *http.Request) {
+			requests.Add(1)
+			w.Header().Set("Retry-After", "7")
+			w.Header().Set("X-Amz-Bucket-Region", "eu-west-1")
+			w.Header().Set("Location", "/elsewhere")
+			w.WriteHeader(test.status)
+			fmt.Fprintf(w, "<Error><Code>%s</Code><Message>hunter2</Message></Error>", test.code)
+		})
+		store := s3Open(t, "s3://bucket", "AWS_ENDPOINT_URL="+endpoint, "AWS_ACCESS_KEY_ID=id", "AWS_SECRET_ACCESS_KEY=hunter2")
+		ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotFirstResponseByte: func() { traced.Add(1) }})
+		_, err := store.Get(ctx, fileAbsent)
+		if err == nil || !strings.Contains(err.Error(), test.want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("status %d: got %v, want %q", test.status, err, test.want)
+		}
+		if busy, ok := errors.AsType[*block.BusyError](err); ok && busy.RetryAfter != 7*time.Second {
+			t.Errorf("status %d: Retry-After is %v", test.status, busy.RetryAfter)
+		}
+		if requests.Load() != 1 || traced.Load() != 1 {
+			t.Errorf("status %d: %d requests, %d traced", test.status, requests.Load(), traced.Load())
+		}
+	}
+}
+
+func TestS3TakesCredentialsFromTheUsualPlaces(t *testing.T) {
+	dir, expiry := t.TempDir(), time.Now().Add(time.Hour).UTC().Format(time.RFC3339)
+	shared := "AWS_SHARED_CREDENTIALS_FILE=" + fileWrite(t, dir, "credentials", []byte(
+		"[default]\naws_access_key_id=default\naws_secret_access_key=s\n[other]\naws_access_key_id=other\naws_secret_access_key=s\n"))
+	var fetches atomic.Int32
+	container := s3Serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		fetches.Add(1)
+		fmt.Fprintf(w, `{"AccessKeyId": "container", "SecretAccessKey": "s", "Token": "t", "Expiration": %q}`, expiry)
+	})
+	sts := s3Serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `<AssumeRoleWithWebIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><AssumeRoleWithWebIdentityResult>
+			<Credentials><AccessKeyId>web</AccessKeyId><SecretAccessKey>s</SecretAccessKey><Expiration>%s</Expiration></Credentials>
+			</AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`, expiry)
+	})
+	for want, env := range map[string][]string{
+		"Credential=variable/":  {shared, "AWS_ACCESS_KEY_ID= variable\r", "AWS_SECRET_ACCESS_KEY=s"},
+		"Credential=default/":   {shared},
+		"Credential=other/":     {shared, "AWS_PROFILE=other"},
+		"/auto/s3/":             {shared, "AWS_DEFAULT_REGION=auto"},
+		"Credential=container/": {"AWS_CONTAINER_CREDENTIALS_FULL_URI=" + container},
+		"Credential=web/":       {"AWS_WEB_IDENTITY_TOKEN_FILE=" + fileWrite(t, dir, "token", []byte("t")), "AWS_ENDPOINT_URL_STS=" + sts},
+	} {
+		endpoint := s3Serve(t, func(w http.ResponseWriter, r *http.Request) {
+			if !strings.Contains(r.Header.Get("Authorization"), want) {
+				w.WriteHeader(http.StatusForbidden)
+			}
+		})
+		store := s3Open(t, "s3://bucket", append(env, "AWS_ENDPOINT_URL_S3="+endpoint)...)
+		if err := errors.Join(store.Stat(t.Context(), fileAbsent), store.Stat(t.Context(), fileAbsent)); err != nil {
+			t.Errorf("%s: %v", want, err)
+		}
+	}
+	if fetches.Load() != 1 {
+		t.Errorf("two requests fetched credentials %d times", fetches.Load())
+	}
+}
+
+func TestS3DoesNotHammerAFailingSourceOfCredentials(t *testing.T) {
+	var requests atomic.Int32
+	url := s3Serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		http.Error(w, "hunter2", http.StatusInternalServerError)
+	})
+	store := s3Open(t, "s3://bucket", "AWS_ENDPOINT_URL="+url, "AWS_CONTAINER_CREDENTIALS_FULL_URI="+url)
+	for range 10 {
+		s3WantBroken(t, store.Stat(t.Context(), fileAbsent), "AWS_CONTAINER_CREDENTIALS_FULL_URI")
+	}
+	if requests.Load() != 1 {
+		t.Errorf("%d requests", requests.Load())
+	}
+}
+
+func TestS3RefusesBadSettings(t *testing.T) {
+	for _, test := range []struct{ url, env, want string }{
+		{"s3:///prefix", "", "s3://bucket"},
+		{"https://example.com/bucket", "", "s3://bucket"},
+		{"s3://id:hunter2@bucket", "", "AWS_ACCESS_KEY_ID"},
+		{"s3://id:hunter2/x@bucket", "", "s3://bucket"},
+		{"s3://example.com:9000/bucket", "", "AWS_ENDPOINT_URL"},
+		{"s3://b", "", `bucket "b"`},
+		{"s3://bucket", "AWS_ENDPOINT_URL=example.com:9000", "AWS_ENDPOINT_URL"},
+		{"s3://bucket", "AWS_ENDPOINT_URL_S3=https://id:hunter2@example.com", "AWS_ENDPOINT_URL_S3"},
+		{"s3://bucket", "AWS_REGION=example.com/", "AWS_REGION"},
+		{"s3://bucket", "AWS_SECRET_ACCESS_KEY=hunter2", "together"},
+		{"s3://bucket", "AWS_PROFILE=absent", "AWS_PROFILE"},
+	} {
+		s3Setenv(t, strings.Fields(test.env)...)
+		_, err := upstream.NewS3(upstream.S3Options{URL: test.url})
+		s3WantBroken(t, err, test.want)
+	}
+}
