@@ -51,7 +51,9 @@ func (s *scene) download(v *server, it item) transfer {
 		return s.downloadWithin(v, it, peerPatience)
 	}
 	t := s.downloadWithin(v, it, ownPatience)
-	check(t.err)
+	if t.failed() {
+		check(errors.New(t.note))
+	}
 	return t
 }
 

@@ -138,11 +138,12 @@ func trips(s *scene) {
 }
 
 func (s *scene) reportMedian(what, url string, items []item) {
+	const patience = 5 * time.Second
 	var all answers
 	for _, it := range items {
-		a := s.get(url, it, peerPatience)
-		if a.took >= peerPatience && s.who.name != ownName {
-			s.report(transfer{answer: a, note: fmt.Sprint("stopped at ", peerPatience)}.duration(what, target{}))
+		a := s.get(url, it, patience)
+		if a.took >= patience && s.who.name != ownName {
+			s.report(transfer{answer: a, note: fmt.Sprint("stopped at ", patience)}.duration(what, target{}))
 			return
 		}
 		check(a.err)
