@@ -59,9 +59,13 @@ const (
 	quotes = "\"'“”‘’"
 )
 
+// comment matches one at the end of a line, which systemd and Docker leave in the value.
+var comment = regexp.MustCompile(`(^|[ \t])#[ \t].*`)
+
 // clean takes off what editors and env files leave around a value. It returns
 // "" if the variable is to count as unset.
 func (v variable) clean(value string) string {
+	value = comment.ReplaceAllString(value, "")
 	if v.secret() { // a header's value may itself end in a quote
 		value = strings.Trim(value, blanks+",")
 		if strings.IndexAny(value, quotes) == 0 {

@@ -153,4 +153,4 @@ func redactAfterScheme(s string, hadScheme bool) string {
 
 // hostThenPath matches a URL whose scheme is missing or misspelt, but not a
 // rate, a network or a DNSLink entry.
-var hostThenPath = regexp.MustCompile(`(?i)//|[a-z][a-z0-9.-]*(:[0-9]+)?/[^,]{8}|:[0-9]+/.`)
+var hostThenPath = regexp.MustCompile(`(?i)//|https?:/|:[0-9]+/|(^|[,\s])[a-z0-9.-]+\.[a-z]+/`)

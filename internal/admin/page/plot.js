@@ -48,7 +48,7 @@ export function plot(view, { series, format, binary = false, troubled = () => fa
   const span = view.to - view.from;
   const x = (sample) => (100 * (sample.time - view.from)) / span;
   const points = series.map((s) => view.samples.map((sample) => ({ x: x(sample), y: s.value(sample) })));
-  const top = ceiling(Math.max(0, ...points.flat().map((point) => point.y ?? 0)), binary);
+  const top = ceiling(1.1 * Math.max(0, ...points.flat().map((point) => point.y ?? 0)), binary);
 
   const drawing = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" });
   const shaded = view.samples.map((sample) => ({ x: x(sample), y: troubled(sample) ? 1 : undefined }));
@@ -57,7 +57,7 @@ export function plot(view, { series, format, binary = false, troubled = () => fa
     drawing.append(svg("rect", { class: "trouble", x: left, width: run.at(-1).x - left, y: 0, height: 100 }));
   }
   drawing.append(svg("path", { class: "grid", d: "M0,0 H100 M0,50 H100 M0,100 H100" }));
-  series.forEach((s, i) => drawing.append(...draw(s, points[i], top)));
+  drawing.append(...series.map((s, i) => draw(s, points[i], top)).reverse().flat()); // the first on top
 
   const readings = series.map((s, i) => {
     const value = points[i].at(-1)?.y;

@@ -61,12 +61,13 @@ function overview(view) {
   ].map((options) => el("div", "card", plot(view, options)));
 }
 
-// stories merges each run of changes with one reason. Changes come newest first.
+// stories merges each unbroken run of changes with one reason. Changes come newest first.
 function stories(changes) {
   const merged = [];
   for (const change of changes) {
     const last = merged.at(-1);
-    if (last?.reason === change.reason) Object.assign(last, { from: change.from, steps: last.steps + 1 });
+    const follows = last?.reason === change.reason && last.from === change.to;
+    if (follows) Object.assign(last, { from: change.from, steps: last.steps + 1 });
     else merged.push({ ...change, steps: 1 });
   }
   return merged.slice(0, changesShown);
@@ -77,7 +78,7 @@ function changeList(upstream, now) {
     el("li", c.reason === "strain" ? "bad" : "",
       el("span", "muted", `${say.duration(now - c.time)} ago`),
       el("b", "", `${c.from} → ${c.to}`),
-      el("span", "", say.changeReasons[c.reason] ?? c.reason, c.steps > 1 ? el("span", "muted", ` ×${c.steps}`) : null)));
+      el("span", "", say.changeReasons[c.reason] ?? c.reason, c.steps > 1 ? el("span", "muted", ` (${c.steps}\u00a0steps)`) : null)));
   let none = "None yet. The limit moves once there is enough work to reach it.";
   if (!upstream.adaptive) none = upstream.limit > 0 ? "None: this limit is fixed." : "None: a local upstream has no limit.";
   return el("div", "changes", el("h4", "", "Limit changes"), rows.length > 0 ? el("ol", "", ...rows) : el("p", "muted", none));

@@ -1,8 +1,8 @@
 // Figures and reasons, put so that a person can read them at a glance.
 
 export const changeReasons = {
-  startup: "Starting up: doubling while answers stay quick",
-  estimate: "Fitted to measured throughput and latency",
+  startup: "Climbing while answers stay quick",
+  estimate: "Fitted to throughput and latency",
   probe: "Probing for the unloaded latency",
   strain: "Halved after failures or refusals",
 };

@@ -1,0 +1,142 @@
+package admin
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/sluice-gateway/sluice/internal/testbed"
+	"github.com/sluice-gateway/sluice/metrics"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func start(t *testing.T, upstreams ...metrics.UpstreamState) (*Admin, *metrics.Metrics) {
+	m := metrics.New("1.2.3")
+	m.Watch(func() metrics.State {
+		return metrics.State{
+			Upstreams: upstreams, Queued: map[string]int{"new": 2, "follow_up": 1, "read_ahead": 50},
+			Caches: []metrics.CacheState{{Tier: "memory", Hits: 3, Misses: 1, Bytes: 1 << 20, Capacity: 256 << 20}},
+		}
+	})
+	a := New(Options{Metrics: m, Version: "1.2.3"})
+	t.Cleanup(a.Close)
+	return a, m
+}
+
+func get(a *Admin, path string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	a.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+	return w
+}
+
+func readStatus(t *testing.T, a *Admin, query string) (s status) {
+	t.Helper()
+	if err := json.Unmarshal(get(a, "/status.json"+query).Body.Bytes(), &s); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func TestRoutes(t *testing.T) {
+	a, _ := start(t)
+	for path, want := range map[string]string{
+		"/": "200 <title>Sluice status", "/metrics": `200 version="1.2.3"`, "/healthz": "200 ok", "/readyz": "200 ready",
+		"/status.json": `200 "upstreams":[]`, "/status.json?since=noon": "400 Unix time", "/debug/pprof/": "200 goroutine",
+		"/debug/pprof/heap?debug=1": "200 heap profile", "/ipfs/bafkqaaa": "404 not found",
+	} {
+		code, text, _ := strings.Cut(want, " ")
+		if w := get(a, path); fmt.Sprint(w.Code) != code || !strings.Contains(w.Body.String(), text) {
+			t.Errorf("%s: got %d %.100q, want %s", path, w.Code, w.Body, want)
+		}
+	}
+}
+
+func TestADrainingGatewayIsAliveButNotReady(t *testing.T) {
+	a := New(Options{Metrics: metrics.New(""), Ready: func() bool { return false }})
+	defer a.Close()
+	if ready, alive := get(a, "/readyz").Code, get(a, "/healthz").Code; ready != 503 || alive != 200 || readStatus(t, a, "").Ready {
+		t.Errorf("/readyz %d, /healthz %d", ready, alive)
+	}
+}
+
+func TestSamplesHoldTheRatesOfTheirOwnSecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, m := start(t, metrics.UpstreamState{Name: "a", Limit: 8, Health: "up", Throughput: math.Inf(1)})
+		synctest.Wait()
+		for _, status := range []int{200, 304, 404, 502, 503} {
+			m.Response(status, "file", 0, 100)
+		}
+		m.Refused("overload")
+		m.Upstream("a").Request("ok", 1000, 10*time.Millisecond)
+		m.Upstream("a").Request("ok", 1000, 30*time.Millisecond)
+		time.Sleep(2500 * time.Millisecond)
+
+		got, _ := json.Marshal(readStatus(t, a, "").Samples)
+		want := `[{"time":946684801000,"served":2,"failed":1,"bytes":500,"queued":3,"refusals":{"overload":1},` +
+			`"upstreams":{"a":{"health":"up","limit":8,"in_flight":0,"bytes":2000,"latency_ms":20}}},` +
+			`{"time":946684802000,"served":0,"failed":0,"bytes":0,"queued":3,"refusals":{},` +
+			`"upstreams":{"a":{"health":"up","limit":8,"in_flight":0,"bytes":0}}}]`
+		if string(got) != want {
+			t.Errorf("\n got %s\nwant %s", got, want)
+		}
+	})
+}
+
+func TestHistoryIsBoundedAndSentOnlyOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, _ := start(t, make([]metrics.UpstreamState, 2*maxUpstreams)...)
+		time.Sleep(4*time.Minute + time.Millisecond)
+		s := readStatus(t, a, "")
+		if len(s.Samples) != maxSamples || len(s.Upstreams) != maxUpstreams {
+			t.Fatalf("%d samples, %d upstreams", len(s.Samples), len(s.Upstreams))
+		}
+		time.Sleep(2 * time.Second)
+		if newer := readStatus(t, a, fmt.Sprint("?since=", s.Samples[maxSamples-1].Time)).Samples; len(newer) != 2 {
+			t.Errorf("%d new samples in 2 s", len(newer))
+		}
+	})
+}
+
+func TestStatusPageExplainsItselfInChromium(t *testing.T) {
+	testbed.Program(t, "chromium")
+	const name = "<i>R&D</i>"
+	a, m := start(t,
+		metrics.UpstreamState{Name: name, Adaptive: true, Limit: 20, InFlight: 17, Health: "up"},
+		metrics.UpstreamState{Name: "spare", Limit: 4, Health: "down"})
+	a.Close() // the test takes the only sample
+	before := m.Snapshot()
+	m.Upstream(name).LimitChanged(40, 20, "strain")
+	m.Upstream(name).Request("ok", 3<<20, 42*time.Millisecond)
+	m.Refused("queue_full")
+	a.history.add(sampleBetween(before, m.Snapshot(), time.Now(), time.Second))
+	server := httptest.NewServer(a)
+	defer server.Close()
+
+	dom, err := testbed.Chromium(server.URL, testbed.ChromiumOptions{Wait: 2 * time.Second})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{
+		"<h3>&lt;i&gt;R&amp;D&lt;/i&gt;</h3>", "<b>17</b>", "3 MiB/s", "42 ms", `<path class="line ink" d="M100.00,33.33`,
+		"40 → 20", "Halved after failures", "Turning requests away.", "GATEWAY_QUEUE_DEPTH", "spare is down.",
+		"this limit is fixed", "1 MiB of 256 MiB", "75% hits",
+	} {
+		if !strings.Contains(dom, want) {
+			t.Errorf("the page lacks %q", want)
+		}
+	}
+	for _, unwanted := range []string{"<i>", "NaN", "undefined", "null"} {
+		if strings.Contains(dom, unwanted) {
+			t.Errorf("the page holds %q", unwanted)
+		}
+	}
+}
