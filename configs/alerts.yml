@@ -1,0 +1,73 @@
+# Alerts for Sluice. Test them with: promtool test rules alerts_test.yml
+# Providers that a router names (provider-N) come and go, and raise no alert.
+groups:
+  - name: sluice
+    rules:
+      - alert: SluiceDown
+        expr: up{job="sluice"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer on its admin address."
+
+      - alert: SluiceNoUpstream
+        expr: max by (instance) (gateway_upstream_health{state="up", upstream!~"provider-[0-9]+|shared-cache"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No configured upstream of {{ $labels.instance }} is available."
+
+      - alert: SluiceUpstreamUnavailable
+        expr: gateway_upstream_health{state="up", upstream!~"provider-[0-9]+"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Upstream {{ $labels.upstream }} is paused, down or distrusted. The status page says which."
+
+      - alert: SluiceUpstreamSendsWrongBytes
+        expr: increase(gateway_upstream_requests_total{outcome="invalid", upstream!~"provider-[0-9]+"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Upstream {{ $labels.upstream }} sent bytes that fail their hash. No client got them."
+
+      - alert: SluiceRefusingRequests
+        expr: |
+          sum by (instance, reason) (rate(gateway_refusals_total[5m]))
+            / on (instance) group_left sum by (instance) (rate(gateway_responses_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests get 503 for the reason {{ $labels.reason }}."
+
+      - alert: SluiceFailingRequests
+        expr: |
+          sum by (instance) (rate(gateway_responses_total{status=~"500|502|504"}[5m]))
+            / sum by (instance) (rate(gateway_responses_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests get 500, 502 or 504."
+
+      - alert: SluiceBrokenTransfers
+        expr: |
+          sum by (instance) (rate(gateway_broken_transfers_total[5m]))
+            / sum by (instance) (rate(gateway_responses_total{status=~"2.."}[5m])) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of downloads break off after they have begun."
+
+      - alert: SluiceSlowFirstByte
+        expr: histogram_quantile(0.95, sum by (instance, le) (rate(gateway_first_byte_seconds_bucket[5m]))) > 5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "One good response in twenty takes more than 5 s to begin."
+
+      - alert: SluiceEventsUndelivered
+        expr: |
+          increase(gateway_events_dropped_total[5m]) > 0
+            or ignoring (reason) increase(gateway_refusals_total{reason="events"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The receiver of events is not keeping up, so events are dropped or requests refused."
