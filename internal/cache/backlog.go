@@ -10,6 +10,7 @@ const backlogBytes = 128 << 20
 
 // A backlog holds blocks on their way to disk, where they can already be found.
 type backlog struct {
+	batch int64         // about how many bytes are taken at a time
 	ready chan struct{} // has a value when there may be blocks to take
 
 	mu      sync.Mutex
@@ -24,8 +25,8 @@ type waiting struct {
 	used  bool // asked for again while it waited
 }
 
-func newBacklog() *backlog {
-	return &backlog{ready: make(chan struct{}, 1), waiting: map[blockID]waiting{}}
+func newBacklog(batch int64) *backlog {
+	return &backlog{batch: batch, ready: make(chan struct{}, 1), waiting: map[blockID]waiting{}}
 }
 
 // add queues a block, unless it is queued already or there is no room.
@@ -62,13 +63,13 @@ func (q *backlog) use(id blockID) (block.Block, bool) {
 	return w.block, ok
 }
 
-// take returns the oldest blocks, about a chunk of them, so that room comes
+// take returns the oldest blocks, about a batch of them, so that room comes
 // back steadily. They stay until they are released.
 func (q *backlog) take() []blockID {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	n := 0
-	for size := int64(0); n < len(q.order) && size < chunkSize; n++ {
+	for size := int64(0); n < len(q.order) && size <= q.batch; n++ {
 		size += footprint(q.waiting[q.order[n]].block)
 	}
 	taken := q.order[:n:n]

@@ -62,9 +62,12 @@ func OpenDisk(opts DiskOptions) (*Disk, error) {
 	if opts.Dir == "" || opts.Capacity <= 0 {
 		return nil, errors.New("a disk cache needs a folder and a size above 0")
 	}
+	segmentSize := segmentSizeFor(opts.Capacity)
 	d := &Disk{
-		index:    &index{minCharge: min(pageSize, opts.Capacity/leastBlocks)},
-		backlog:  newBacklog(),
+		index: &index{minCharge: min(pageSize, opts.Capacity/leastBlocks)},
+		// Marks reach the index after their batch, which therefore must be too
+		// small to evict its own blocks.
+		backlog:  newBacklog(min(chunkSize, segmentSize)),
 		capacity: opts.Capacity,
 		damage:   newComplaints(opts.Log),
 		failures: newComplaints(opts.Log),
@@ -76,7 +79,7 @@ func OpenDisk(opts DiskOptions) (*Disk, error) {
 		index:       d.index,
 		damage:      d.damage,
 		capacity:    opts.Capacity,
-		segmentSize: segmentSizeFor(opts.Capacity),
+		segmentSize: segmentSize,
 	}
 	if err := d.writer.attach(); err != nil {
 		if d.writer.folder == nil && !unwritable(err) {
@@ -94,11 +97,8 @@ func (d *Disk) Has(key string) bool {
 	// Here and below the backlog comes first: a block leaves it only after it
 	// has entered the index, so it cannot slip between the two looks.
 	id := idOf(key)
-	_, ok := d.backlog.find(id)
-	if !ok {
-		_, ok = d.index.find(id)
-	}
-	return ok
+	_, waiting := d.backlog.find(id)
+	return waiting || d.index.has(id)
 }
 
 // Get reads and verifies a block. A damaged one is forgotten, and is a miss.
@@ -152,15 +152,15 @@ func (d *Disk) Touch(key string) {
 
 // Put queues a block for writing, or drops it if the disk does not keep up.
 func (d *Disk) Put(b block.Block) {
-	id := idOf(b.Key())
-	if _, ok := d.index.find(id); !ok {
+	if id := idOf(b.Key()); !d.index.has(id) {
 		d.backlog.add(id, b)
 	}
 }
 
 // Stats returns the counters and the size.
 func (d *Disk) Stats() Stats {
-	return Stats{Hits: d.hits.Load(), Misses: d.misses.Load(), Bytes: d.index.size(), Capacity: d.capacity}
+	bytes, _ := d.index.size()
+	return Stats{Hits: d.hits.Load(), Misses: d.misses.Load(), Bytes: bytes, Capacity: d.capacity}
 }
 
 // Close writes what is queued and unlocks the folder. Afterwards the cache is

@@ -15,6 +15,7 @@ type index struct {
 	places   map[blockID]place
 	byNumber map[uint32]*segment
 	segments []*segment // oldest first
+	bytes    int64
 	weight   int64
 	clock    uint32 // counts segments added, and so measures time in bytes
 }
@@ -47,13 +48,16 @@ func (x *index) reset(segments []*segment) []*segment {
 				charged += next.enter(s, slot)
 			}
 		}
-		s.weight = max(s.weight, min(charged, s.weight+int64(len(s.records))*x.minCharge))
+		// Damaged records may overlap, and claim more than the files hold.
+		s.weight = max(s.bytes, min(charged, s.bytes+int64(len(s.records))*x.minCharge))
+		next.bytes += s.bytes
 		next.weight += s.weight
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	old := x.segments
-	x.places, x.byNumber, x.segments, x.weight = next.places, next.byNumber, segments, next.weight
+	x.places, x.byNumber, x.segments = next.places, next.byNumber, segments
+	x.bytes, x.weight = next.bytes, next.weight
 	return old
 }
 
@@ -76,6 +80,7 @@ func (x *index) removeSegment(s *segment) {
 	}
 	delete(x.byNumber, s.number)
 	x.segments = slices.DeleteFunc(x.segments, func(other *segment) bool { return other == s })
+	x.bytes -= s.bytes
 	x.weight -= s.weight
 }
 
@@ -88,6 +93,8 @@ func (x *index) add(s *segment, records []record) {
 		charge := x.enter(s, len(s.records)-1)
 		s.weight += charge
 		x.weight += charge
+		s.bytes += int64(r.size) + recordSize
+		x.bytes += int64(r.size) + recordSize
 	}
 }
 
@@ -120,10 +127,11 @@ func (x *index) locate(id blockID) (location, bool) {
 	return location{s.records[p.slot], p, s}, true
 }
 
-func (x *index) find(id blockID) (location, bool) {
+func (x *index) has(id blockID) bool {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	return x.locate(id)
+	_, ok := x.places[id]
+	return ok
 }
 
 // use finds a block and notes that it was asked for again. Only the first use
@@ -167,10 +175,10 @@ func (x *index) drop(l location) bool {
 	return true
 }
 
-func (x *index) size() int64 {
+func (x *index) size() (bytes, weight int64) {
 	x.mu.RLock()
 	defer x.mu.RUnlock()
-	return x.weight
+	return x.bytes, x.weight
 }
 
 func (x *index) takeUnsaved(s *segment) []uint32 {

@@ -26,7 +26,8 @@ type segment struct {
 
 	// Guarded by the index's lock.
 	records []record
-	weight  int64    // the capacity that the segment takes
+	bytes   int64    // of both files
+	weight  int64    // the capacity taken, which for tiny blocks exceeds bytes
 	marked  int64    // the part of weight that marked blocks take
 	unsaved []uint32 // slots whose mark is not on disk yet
 
@@ -48,7 +49,7 @@ func createSegment(dir string, number uint32) (*segment, error) {
 	return s, nil
 }
 
-// openSegment opens a segment for reading. Its weight is the size of its files.
+// openSegment opens a segment for reading.
 func openSegment(dir string, number uint32) (*segment, error) {
 	s := &segment{dir: dir, number: number}
 	err := s.readIndex()
@@ -64,7 +65,7 @@ func openSegment(dir string, number uint32) (*segment, error) {
 	if err != nil {
 		return nil, errors.Join(err, s.blocks.Close())
 	}
-	s.weight += s.end
+	s.bytes += s.end
 	return s, nil
 }
 
@@ -77,7 +78,7 @@ func (s *segment) readIndex() error {
 		return fmt.Errorf("%s is too large for an index", s.path(indexExt))
 	}
 	raw, err := os.ReadFile(s.path(indexExt))
-	s.records, s.weight = parseRecords(raw), int64(len(raw))
+	s.records, s.bytes = parseRecords(raw), int64(len(raw))
 	return err
 }
 

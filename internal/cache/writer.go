@@ -68,7 +68,10 @@ func (w *writer) detach() {
 // limit leaves room for copying blocks out of a segment before it is deleted.
 func (w *writer) limit() int64 { return w.capacity - w.segmentSize }
 
-func (w *writer) fits(weight int64) bool { return w.index.size()+w.weight+weight <= w.limit() }
+func (w *writer) fits(weight int64) bool {
+	_, stored := w.index.size()
+	return stored+w.weight+weight <= w.limit()
+}
 
 // store adds a block to the chunk, unless no room can be made for it.
 func (w *writer) store(id blockID, data []byte) error {
