@@ -21,9 +21,14 @@ const (
 	maxLine   = 2 << 20
 )
 
-// newListReader returns r as UTF-8, whichever byte order mark an editor gave it.
+// newListReader returns r as UTF-8, also if a Windows shell wrote it as UTF-16.
 func newListReader(r io.Reader) *bufio.Reader {
-	return bufio.NewReaderSize(transform.NewReader(r, textunicode.BOMOverride(transform.Nop)), maxHeader)
+	raw := bufio.NewReaderSize(r, maxHeader)
+	// An error here comes again with the next read.
+	if mark, _ := raw.Peek(2); string(mark) != "\xff\xfe" && string(mark) != "\xfe\xff" {
+		return raw
+	}
+	return bufio.NewReaderSize(transform.NewReader(raw, textunicode.BOMOverride(transform.Nop)), maxHeader)
 }
 
 // skipHeader checks and consumes the YAML header, if there is one, and returns
