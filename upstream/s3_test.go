@@ -60,6 +60,9 @@ func s3WantBroken(t *testing.T, err error, want string) {
 }
 
 func TestS3WorksWithSeaweedFS(t *testing.T) {
+	if testing.Short() {
+		t.Skip("SeaweedFS takes 15 s to start")
+	}
 	testbed.Program(t, "weed")
 	server, err := testbed.StartS3(t.TempDir())
 	if err != nil {

@@ -24,9 +24,12 @@ const (
 type S3 struct {
 	*Process
 	Bucket string
+
+	ports []string
 }
 
-// StartS3 runs the weed on PATH, on loopback, with its data in dir.
+// StartS3 runs the weed on PATH, on loopback, with its data in dir. That takes
+// some 15 s, for which a new master holds back all writes but the first.
 func StartS3(dir string) (*S3, error) {
 	data, config := filepath.Join(dir, "weed"), filepath.Join(dir, "weed", "s3.json")
 	identities := fmt.Sprintf(`{"identities": [{"name": "testbed", "actions": ["Admin", "Read", "Write", "List"],
@@ -38,27 +41,30 @@ func StartS3(dir string) (*S3, error) {
 		return nil, err
 	}
 	addr := FreeAddr()
+	s := &S3{Bucket: "blocks", ports: []string{s3Port(addr)}}
 	args := []string{
 		"server", "-dir=" + data, "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
-		"-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-master.raftHashicorp",
-		"-master.electionTimeout=100ms", "-master.heartbeatInterval=50ms",
+		"-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-master.peers=none",
 		"-volume.max=32", "-volume.preStopSeconds=0", "-volume.minFreeSpace=0",
 		"-s3", "-s3.config=" + config, "-s3.ip.bind=127.0.0.1", "-s3.port=" + s3Port(addr), "-s3.port.iceberg=0",
 	}
 	for _, flag := range []string{
 		"master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc", "s3.port.grpc",
 	} {
-		args = append(args, "-"+flag+"="+s3Port(FreeAddr()))
+		port := s3Port(FreeAddr())
+		args, s.ports = append(args, "-"+flag+"="+port), append(s.ports, port)
 	}
-	process, err := StartProcess(ProcessOptions{Path: "weed", Args: args, Dir: data, Addr: addr, Timeout: time.Minute})
+	var err error
+	s.Process, err = StartProcess(ProcessOptions{Path: "weed", Args: args, Dir: data, Addr: addr, Timeout: time.Minute})
 	if err != nil {
 		return nil, err
 	}
-	s := &S3{Process: process, Bucket: "blocks"}
-	// The port opens before the volumes do, so only a write shows readiness.
+	// The port opens before the volumes do, so only writes show readiness.
 	err = s.await(time.Minute, func() bool {
 		s.send(http.MethodPut, "", nil)
-		return s.PutObject("ready", make([]byte, 64<<10)) == nil && s.send(http.MethodDelete, "ready", nil) == http.StatusNoContent
+		probe := make([]byte, 64<<10)
+		first, second := s.PutObject("ready", probe), s.PutObject("ready", probe)
+		return first == nil && second == nil && s.send(http.MethodDelete, "ready", nil) == http.StatusNoContent
 	})
 	if err != nil {
 		return nil, err
@@ -93,7 +99,15 @@ func (s *S3) PutObject(name string, data []byte) error {
 
 // Close ends the server at once: its data is of no further use, and a graceful
 // stop takes many seconds.
-func (s *S3) Close() { s.Kill() }
+func (s *S3) Close() {
+	s.Kill()
+	for _, port := range s.ports { // weed keeps a socket for each, in a place that no flag moves
+		sockets, _ := filepath.Glob("/tmp/seaweedfs-*-" + port + ".sock")
+		for _, socket := range sockets {
+			_ = os.Remove(socket)
+		}
+	}
+}
 
 // send returns the status of a request for an object, or 0 without an answer.
 func (s *S3) send(method, name string, body []byte) int {
