@@ -80,7 +80,7 @@ var situations = []situation{
 	{name: "2 s of failures", at: spell(2*time.Second, with(func(c *conditions) { c.failing = 1 }))},
 	{name: "idle for 50 s", at: spell(50*time.Second, with(func(c *conditions) { c.idle = true }))},
 	{name: "no keep-alive", at: steady(with(func(c *conditions) { c.reconnect = true }))},
-	{name: "a day", at: day, length: 24 * time.Hour, fixed: []int{32}},
+	{name: "a day", at: day, length: 24*time.Hour + 30*time.Minute, fixed: []int{32}},
 }
 
 // run returns the result from the change on, and that of one more minute.

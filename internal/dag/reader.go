@@ -1,0 +1,112 @@
+package dag
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+)
+
+// A Reader reads the DAG for one response.
+type Reader struct {
+	Source Source
+	Budget *Budget
+	// DeniesBlock and DeniesPath, if set, forbid a block, and a path below a
+	// block. What is denied is not fetched.
+	DeniesBlock func(cid.Cid) bool
+	DeniesPath  func(root cid.Cid, path string) bool
+	// OnWait, if set, is called before a walk waits for the network.
+	OnWait func()
+}
+
+// permit returns why v's block may not be read, or nil.
+func (r *Reader) permit(v *Visit) error {
+	if v.depth > maxDepth {
+		return malformed(v.CID, "lies more than %d links deep", maxDepth)
+	}
+	if err := block.Check(v.CID); err != nil {
+		return fmt.Errorf("%s: %w", v.CID, err)
+	}
+	if r.DeniesBlock != nil && r.DeniesBlock(v.CID) {
+		return fmt.Errorf("%w: %s", ErrDenied, v.CID)
+	}
+	return nil
+}
+
+// permitPath checks a path below v, as seen from v and from each block above.
+func (r *Reader) permitPath(v *Visit, below []string) error {
+	if r.DeniesPath == nil {
+		return nil
+	}
+	path := strings.Join(below, "/")
+	for ; v != nil; v = v.parent {
+		if v.Part {
+			continue
+		}
+		if r.DeniesPath(v.CID, path) {
+			return fmt.Errorf("%w: %q", ErrDenied, strings.TrimSuffix("/ipfs/"+v.CID.String()+"/"+path, "/"))
+		}
+		path = strings.TrimSuffix(v.Name+"/"+path, "/")
+	}
+	return nil
+}
+
+// atHand fills in v's block if that takes no wait.
+func (r *Reader) atHand(v *Visit) bool {
+	b, ok := block.Inline(v.CID)
+	if !ok {
+		b, ok = r.Source.Cached(v.CID)
+	}
+	if ok {
+		v.Block, v.Node = b, decode(v.CID, b.Data())
+	}
+	return ok
+}
+
+// load waits for v's block. More is what is wanted from there on.
+func (r *Reader) load(ctx context.Context, v *Visit, more Selection) error {
+	if err := r.permit(v); err != nil {
+		return err
+	}
+	if r.atHand(v) {
+		if v.via == nil && len(v.Node.Links) > 0 {
+			v.cameWith(r.Source.Underway(more))
+		}
+		return nil
+	}
+
+	type delivery struct {
+		block  block.Block
+		bundle Bundle
+		err    error
+	}
+	done := make(chan delivery, 1)
+	want := &Want{CID: v.CID, Via: v.via, Done: func(b block.Block, bundle Bundle, err error) {
+		done <- delivery{b, bundle, err}
+	}}
+	if v.CID.Type() != cid.Raw && (len(more.Path) > 0 || more.Scope != ScopeBlock) {
+		want.More = &more
+	}
+	r.Source.Fetch([]*Want{want})
+	select {
+	case d := <-done:
+		if d.err == nil {
+			v.Block, v.Node = d.block, decode(v.CID, d.block.Data())
+			v.cameWith(d.bundle)
+		}
+		return d.err
+	case <-ctx.Done():
+		r.Source.Cancel(want)
+		return ctx.Err()
+	}
+}
+
+func (v *Visit) cameWith(bundle Bundle) {
+	if bundle != nil && bundle != v.via {
+		v.reach = bundle.Reach()
+	}
+	v.via = bundle
+}

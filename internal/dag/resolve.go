@@ -1,0 +1,126 @@
+package dag
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/ipfs/go-cid"
+)
+
+// A Target is the block at the end of a path.
+type Target struct {
+	*Visit
+	// Roots holds the root, and for each segment the block that it leads to.
+	Roots []cid.Cid
+	// Rest is the end of a path that leads to a value within the block.
+	Rest []string
+}
+
+// Proof returns the blocks that lead to the target, from the root on.
+func (t *Target) Proof() []*Visit {
+	proof := make([]*Visit, t.depth)
+	for v := t.parent; v != nil; v = v.parent {
+		proof[v.depth] = v
+	}
+	return proof
+}
+
+// Resolve follows a selection's path, and reads the block at its end. The rest
+// of the selection tells the source what to bring along.
+func (r *Reader) Resolve(ctx context.Context, sel Selection) (*Target, error) {
+	return r.resolve(ctx, &Target{Visit: &Visit{CID: sel.Root}, Roots: []cid.Cid{sel.Root}}, sel)
+}
+
+// ResolveBelow is like Resolve for a path that starts at a target, which takes
+// the place of the selection's root.
+func (r *Reader) ResolveBelow(ctx context.Context, t *Target, sel Selection) (*Target, error) {
+	start := *t.Visit
+	start.via = nil // it was asked to bring something else
+	return r.resolve(ctx, &Target{Visit: &start, Roots: []cid.Cid{t.CID}}, sel)
+}
+
+func (r *Reader) resolve(ctx context.Context, t *Target, sel Selection) (*Target, error) {
+	for {
+		sel.Root = t.CID
+		if err := r.permitPath(t.Visit, sel.Path); err != nil {
+			return nil, err
+		}
+		if t.Node == nil {
+			if err := r.load(ctx, t.Visit, sel); err != nil {
+				return nil, err
+			}
+		}
+		if len(sel.Path) == 0 {
+			return t, nil
+		}
+
+		next, followed, err := r.step(ctx, t.Visit, sel)
+		if err != nil {
+			return nil, err
+		}
+		if next == nil && followed < len(sel.Path) {
+			return nil, fmt.Errorf("%w named %q under %s", ErrNoLink, sel.Path[followed], t.CID)
+		}
+		for range followed {
+			t.Roots = append(t.Roots, t.CID)
+		}
+		if next == nil {
+			t.Rest = sel.Path
+			return t, nil
+		}
+		t.Visit, t.Roots[len(t.Roots)-1], sel.Path = next, next.CID, sel.Path[followed:]
+	}
+}
+
+// step follows the path as far as the next entity, if it leads to one.
+func (r *Reader) step(ctx context.Context, v *Visit, sel Selection) (next *Visit, followed int, err error) {
+	if v.Node.flaw != nil {
+		return nil, 0, v.Node.flaw
+	}
+	switch v.Node.Kind {
+	case Shard:
+		if next, err = r.findInShards(ctx, v, sel); next == nil {
+			return nil, 0, err
+		}
+		return next, 1, nil
+	case Document:
+		c, followed, err := descend(v.CID, v.Node.Data, sel.Path)
+		if !c.Defined() {
+			return nil, followed, err
+		}
+		return v.child(Link{CID: c, Name: strings.Join(sel.Path[:followed], "/")}, 0), followed, nil
+	case Directory, Opaque:
+		for _, link := range v.Node.Links {
+			if link.Name == sel.Path[0] {
+				return v.child(link, 0), 1, nil
+			}
+		}
+	case File, Symlink:
+	}
+	return nil, 0, nil
+}
+
+// findInShards looks a name up in a HAMT, at the cost of one block a level.
+func (r *Reader) findInShards(ctx context.Context, shard *Visit, sel Selection) (*Visit, error) {
+	for used := 0; ; {
+		link, nowUsed, ok := shard.Node.bucket(sel.Path[0], used)
+		if !ok {
+			return nil, nil
+		}
+		next := shard.child(link, 0)
+		if !next.Part {
+			if next.Name != sel.Path[0] {
+				return nil, nil
+			}
+			return next, nil
+		}
+		if err := r.load(ctx, next, sel); err != nil {
+			return nil, err
+		}
+		if err := (Plan{UnixFS: true}).check(next); err != nil {
+			return nil, err
+		}
+		shard, used = next, nowUsed
+	}
+}

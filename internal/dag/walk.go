@@ -1,0 +1,194 @@
+package dag
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"sync"
+)
+
+// A walk visits the blocks below a target depth first. The blocks from the
+// target down to the one being read are its stack, and all that has been read
+// ahead hangs from them.
+type walk struct {
+	*Reader
+	plan    Plan
+	visited cidSet // for Plan.Once
+	fuse    fuse
+	links   int           // in the stack's blocks
+	arrival chan struct{} // wakes the reader
+
+	// mu guards these, and every Visit that the reader has not been given. The
+	// reader never holds it while it waits or while its caller writes.
+	mu      sync.Mutex
+	stack   []*Visit
+	awaited *Visit
+	window
+}
+
+// Walk returns the target and the blocks below it that the plan follows, in
+// the order of output. An error is the last thing that it returns.
+func (r *Reader) Walk(ctx context.Context, t *Target, plan Plan) iter.Seq2[*Visit, error] {
+	return func(yield func(*Visit, error) bool) {
+		w := &walk{Reader: r, plan: plan}
+		defer w.close()
+
+		v := t.Visit
+		v.from, v.to = 0, End
+		if plan.Scope == ScopeEntity && v.Node.Kind == File {
+			v.from, v.to = plan.Bytes.within(v.Node.Size)
+		}
+		err := plan.expand(v)
+		for v != nil && err == nil {
+			var repeat bool
+			if repeat, err = w.enter(v); err != nil {
+				break
+			}
+			if !repeat && !yield(v, nil) {
+				return
+			}
+			v, err = w.advance(ctx)
+		}
+		if err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
+// enter makes v the block being read, and reports whether to pass over it.
+func (w *walk) enter(v *Visit) (repeat bool, err error) {
+	if len(v.follow) > 0 {
+		w.mu.Lock()
+		w.stack = append(w.stack, v)
+		w.mu.Unlock()
+		if w.links += len(v.Node.Links); w.links > maxOpenLinks {
+			return false, malformed(v.CID, "and the blocks above it have more than %d links", maxOpenLinks)
+		}
+	}
+	if w.plan.Once {
+		if len(w.visited) >= maxDistinct {
+			return false, fmt.Errorf("%w: more than %d blocks can only be sent with duplicates", ErrUnsupported, maxDistinct)
+		}
+		repeat = w.visited.has(v)
+		w.visited.add(v)
+	}
+	return repeat, w.fuse.check(v)
+}
+
+// advance returns the next block once it has arrived, or nil at the end.
+func (w *walk) advance(ctx context.Context) (*Visit, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		v := w.take()
+		if v == nil {
+			return nil, nil
+		}
+		if err := w.allow(v); err != nil {
+			return nil, err
+		}
+		if !w.redundant(v) {
+			return v, w.await(ctx, v)
+		}
+	}
+}
+
+func (w *walk) allow(v *Visit) error {
+	if err := w.permit(v); err != nil || v.Part {
+		return err
+	}
+	return w.permitPath(v, nil)
+}
+
+// redundant reports whether all that lies at and below v has been visited. A
+// part of a range may have been, with other bytes wanted of it.
+func (w *walk) redundant(v *Visit) bool {
+	return w.plan.Once && w.visited.has(v) && (w.plan.Scope == ScopeAll || w.plan.Bytes == Whole)
+}
+
+// take detaches the next block in order from its parent, and awaits it.
+func (w *walk) take() *Visit {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.drop(w.awaited)
+	w.awaited = nil
+	for len(w.stack) > 0 {
+		last := len(w.stack) - 1
+		if parent := w.stack[last]; parent.next < len(parent.follow) {
+			w.awaited = parent.at(parent.next)
+			parent.below[parent.next] = nil
+			parent.next++
+			break
+		}
+		w.links -= len(w.stack[last].Node.Links)
+		w.stack[last], w.stack = nil, w.stack[:last]
+	}
+	return w.awaited
+}
+
+// at returns the visit for the i-th link that v follows.
+func (v *Visit) at(i int) *Visit {
+	if v.below[i] == nil {
+		v.below[i] = v.child(v.Node.Links[v.follow[i].link], v.follow[i].offset)
+	}
+	return v.below[i]
+}
+
+// await waits for v, and reads ahead meanwhile. The block that the reader
+// needs owes nothing to the budget, so a walk always moves.
+func (w *walk) await(ctx context.Context, v *Visit) error {
+	var wants []*Want
+	w.mu.Lock()
+	w.discharge(v)
+	early := v.want
+	if v.Node == nil && early == nil { // not read ahead, or in vain
+		if v.err = nil; w.atHand(v) {
+			v.err = w.plan.expand(v)
+		} else {
+			wants = append(wants, w.request(v, false))
+		}
+	}
+	if v.want != nil {
+		w.widen(v)
+	}
+
+	for first := true; ; first = false {
+		wants = w.readAhead(wants)
+		arrived := v.want == nil
+		if arrived {
+			w.awaited = nil
+			w.consume(v)
+		}
+		w.mu.Unlock()
+
+		if first && early != nil {
+			w.Source.Urge(early)
+		}
+		if len(wants) > 0 {
+			w.Source.Fetch(wants)
+			wants = nil
+		}
+		if arrived {
+			return v.err
+		}
+		if first && w.OnWait != nil {
+			w.OnWait()
+		}
+		select {
+		case <-w.arrival:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		w.mu.Lock()
+	}
+}
+
+func (w *walk) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.drop(w.awaited)
+	w.resize(0)
+	w.trim()
+	w.stack, w.awaited = nil, nil
+}

@@ -1,0 +1,79 @@
+package dag
+
+import "time"
+
+const (
+	firstWindow = 4 << 20
+	maxWindow   = 48 << 20
+
+	// Every reviewEvery, a reader that has not waited for the network keeps a
+	// window of keptReviews times what it has read since.
+	reviewEvery = time.Second
+	keptReviews = 4
+)
+
+// A window is how far a walk reads ahead, in bytes. It opens when the reader
+// has to wait for the network, and closes when the client is what is slow.
+type window struct {
+	size     int64
+	opened   bool  // whether it has ever been open
+	held     int64 // of the budget
+	consumed int64 // since the last review
+	waited   bool  // since the last review
+	slid     int64 // bytes read since the last look ahead
+	stale    bool  // whether there may be something new to read ahead
+	review   *time.Timer
+}
+
+// widen doubles the window, because the reader must wait for v.
+func (w *walk) widen(v *Visit) {
+	least := int64(firstWindow)
+	if w.opened { // and closed again, for a slow client
+		least = 2 * min(w.weight(v.parent, v.Part, v.size), firstWindow)
+	}
+	w.waited, w.opened = true, true
+	if size := min(max(2*w.size, least), maxWindow); size != w.size {
+		w.resize(size)
+		w.stale = true
+	}
+}
+
+func (w *walk) consume(v *Visit) {
+	n := max(int64(len(v.Block.Data())), minWeight)
+	w.consumed += n
+	w.slid += n
+	w.stale = w.stale || len(v.follow) > 0
+}
+
+func (w *walk) resize(size int64) {
+	switch {
+	case w.size == 0 && size > 0:
+		w.Budget.readers.Add(1)
+		w.review = time.AfterFunc(reviewEvery, w.reviewWindow)
+	case w.size > 0 && size == 0:
+		w.Budget.readers.Add(-1)
+		w.review.Stop()
+	}
+	w.size = size
+}
+
+// span is how far ahead the walk may read now that others do too.
+func (w *walk) span() int64 { return min(w.size, w.Budget.share()) }
+
+// reviewWindow takes back what a slow or stalled client does not need. It runs
+// on a timer, since the reader is then blocked in a write.
+func (w *walk) reviewWindow() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.size == 0 {
+		return
+	}
+	if needed := keptReviews * w.consumed; !w.waited && w.awaited == nil && needed < w.size {
+		w.resize(needed)
+		w.trim()
+	}
+	w.consumed, w.waited = 0, false
+	if w.size > 0 {
+		w.review.Reset(reviewEvery)
+	}
+}

@@ -1,0 +1,56 @@
+package names
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice-gateway/sluice/block"
+)
+
+const (
+	// dnsTTL stands in for a TXT record's own, which Go's resolver does not tell.
+	dnsTTL     = time.Minute
+	dnsTimeout = 10 * time.Second
+)
+
+func newDNS(server string) *net.Resolver {
+	if server == "" {
+		return net.DefaultResolver
+	}
+	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, server)
+	}}
+}
+
+func (r *Resolver) fetchDNSLink(ctx context.Context, name Name) *entry {
+	texts, err := r.texts(ctx, name)
+	if dns, ok := errors.AsType[*net.DNSError](err); err != nil && (!ok || !dns.IsNotFound) {
+		if ok && dns.IsTimeout {
+			return &entry{err: fmt.Errorf("no DNS answer for %s: %w", name, context.DeadlineExceeded)}
+		}
+		return &entry{err: fmt.Errorf("the DNS look-up of %s failed", name)}
+	}
+	slices.Sort(texts) // of several links, DNSLink takes the first in this order
+	for _, text := range texts {
+		if value, ok := strings.CutPrefix(text, "dnslink="); ok {
+			if l, err := parseLink(strings.TrimSpace(value)); err == nil {
+				return &entry{link: l, expires: time.Now().Add(dnsTTL)}
+			}
+		}
+	}
+	return &entry{err: fmt.Errorf("%w: _dnslink.%s has no TXT record with a valid DNSLink", block.ErrNotFound, name)}
+}
+
+func (r *Resolver) texts(ctx context.Context, name Name) ([]string, error) {
+	if value, ok := r.opts.Fixed[string(name)]; ok {
+		return []string{"dnslink=" + value}, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, dnsTimeout)
+	defer cancel()
+	return r.dns.LookupTXT(ctx, "_dnslink."+string(name)+".")
+}

@@ -1,0 +1,133 @@
+// Package names resolves /ipns names: keys, whose signed records it validates
+// itself, and DNS names, by DNSLink.
+package names
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/ipfs/go-cid"
+	"github.com/maypok86/otter/v2"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/sluice-gateway/sluice/block"
+)
+
+const (
+	maxHops    = 32
+	maxEntries = 4096
+	maxTTL     = 24 * time.Hour
+	missTTL    = 3 * time.Second
+)
+
+// Options configure a Resolver.
+type Options struct {
+	// Records offers the records that others have of a key to accept, one at a
+	// time, and returns nil if one was accepted.
+	Records func(ctx context.Context, key string, accept func([]byte) error) error
+	// Fixed maps DNS names to content paths, in place of DNS.
+	Fixed map[string]string
+	// DNSServer is a host and port, or empty for the system's resolver.
+	DNSServer string
+}
+
+// A Resolver remembers each name for its TTL. It is safe for concurrent use.
+type Resolver struct {
+	opts    Options
+	dns     *net.Resolver
+	entries *otter.Cache[Name, *entry]
+	lookups singleflight.Group
+}
+
+// An entry is the answer for one name. It is kept when it has expired, so that
+// an older record cannot take its place.
+type entry struct {
+	link
+	err     error
+	expires time.Time
+	record  Record
+}
+
+// New returns a Resolver.
+func New(opts Options) *Resolver {
+	return &Resolver{
+		opts:    opts,
+		dns:     newDNS(opts.DNSServer),
+		entries: otter.Must(&otter.Options[Name, *entry]{MaximumSize: maxEntries}),
+	}
+}
+
+// A Resolution is where a name leads.
+type Resolution struct {
+	Root cid.Cid
+	Path []string
+	// TTL is how much longer that holds.
+	TTL time.Duration
+}
+
+// Resolve follows a name to a CID. It calls check for each name on the way,
+// with the path that the names before it have added, before looking it up.
+func (r *Resolver) Resolve(ctx context.Context, name Name, check func(Name, []string) error) (Resolution, error) {
+	first, resolved := name, Resolution{TTL: maxTTL}
+	for range maxHops {
+		if err := check(name, resolved.Path); err != nil {
+			return Resolution{}, err
+		}
+		e, err := r.lookUp(ctx, name)
+		if err != nil {
+			return Resolution{}, err
+		}
+		resolved.Path = slices.Concat(e.path, resolved.Path)
+		resolved.TTL = min(resolved.TTL, max(time.Until(e.expires), 0))
+		if resolved.Root, name = e.root, e.name; name == "" {
+			return resolved, nil
+		}
+	}
+	return Resolution{}, fmt.Errorf("%s does not lead to a CID within %d names", first, maxHops)
+}
+
+// Record returns the valid record of a key.
+func (r *Resolver) Record(ctx context.Context, key Name) (Record, error) {
+	e, err := r.lookUp(ctx, key)
+	if err != nil {
+		return Record{}, err
+	}
+	return e.record, nil
+}
+
+func (r *Resolver) lookUp(ctx context.Context, name Name) (*entry, error) {
+	known, _ := r.entries.GetIfPresent(name)
+	if known != nil && time.Now().Before(known.expires) {
+		return known, known.err
+	}
+	// The look-up is shared, so it does not end with the client that began it.
+	result := r.lookups.DoChan(string(name), func() (any, error) {
+		return r.refresh(context.WithoutCancel(ctx), name, known), nil
+	})
+	select {
+	case done := <-result:
+		e := done.Val.(*entry)
+		return e, e.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (r *Resolver) refresh(ctx context.Context, name Name, known *entry) (e *entry) {
+	if name.IsKey() {
+		e = r.fetchRecord(ctx, name, known)
+	} else {
+		e = r.fetchDNSLink(ctx, name)
+	}
+	if errors.Is(e.err, block.ErrNotFound) {
+		e.expires = time.Now().Add(missTTL)
+	}
+	if e.err == nil || known == nil || known.err != nil {
+		r.entries.Set(name, e)
+	}
+	return e
+}

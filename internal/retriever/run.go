@@ -1,0 +1,98 @@
+package retriever
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/upstream"
+)
+
+// lingerTime is how long a CAR that has brought all that was wanted may take to end.
+const lingerTime = 250 * time.Millisecond
+
+// run makes an attempt's request, on one of the pool's executors.
+func (r *Retriever) run(a *attempt, release func()) {
+	var err error
+	if slot := a.slot; slot != nil {
+		if slot.OnDetach = release; a.claimed.purpose.Search {
+			release() // a search waits, and does no work
+		}
+		ctx, cancel := context.WithCancelCause(r.ctx)
+		defer cancel(nil)
+		r.start(a, cancel)
+		defer a.watchdog.Stop()
+		err = r.request(ctx, a)
+	}
+
+	r.mu.Lock()
+	defer r.unlock()
+	if r.ctx.Err() != nil {
+		err = errors.New("shutting down")
+	}
+	r.settle(a, err)
+}
+
+// start notes where an attempt went, and chooses the form of its request.
+func (r *Retriever) start(a *attempt, cancel context.CancelCauseFunc) {
+	r.mu.Lock()
+	defer r.unlock()
+	now := time.Now()
+	a.source, a.cancel, a.started, a.progress = a.claimed.source, cancel, now, now
+	a.source.used = now
+	a.watchdog = time.AfterFunc(r.opts.Timeout, func() { cancel(nil) })
+
+	f := a.lead
+	switch {
+	case f == nil:
+	case f.done:
+		cancel(nil)
+	case a.form == query:
+		r.advance(f)
+	default:
+		f.opener.cost = int(r.pack(a, f))
+		r.advance(f) // which now knows when the attempt is late
+		f.opener.moved(f)
+	}
+}
+
+func (r *Retriever) request(ctx context.Context, a *attempt) error {
+	switch {
+	case a.form == query:
+		return a.slot.Stat(ctx, a.cid)
+	case a.car != nil:
+		return a.slot.Stream(ctx, *a.car, func(b block.Block) bool { return r.receive(a, b) })
+	}
+	b, err := a.slot.Get(ctx, a.cid)
+	if err == nil {
+		r.receive(a, b)
+	}
+	return err
+}
+
+// receive takes a verified block, and reports whether more are of any use.
+func (r *Retriever) receive(a *attempt, b block.Block) bool {
+	r.mu.Lock()
+	defer r.unlock()
+	now := time.Now()
+	needed := len(a.riders) > 0 || len(a.users) > 0
+	if a.brought++; a.brought == 1 {
+		a.trail.found(a.source, a.form == search, now)
+	}
+	if f := r.fetches[b.Key()]; f != nil {
+		a.progress, a.late, a.idle = now, false, 0
+		a.watchdog.Reset(r.opts.Timeout)
+		r.deliver(f, b, a)
+		if a.car != nil {
+			r.abandon(a, false)
+		}
+		return true
+	}
+	return needed && r.keep(a, b, now)
+}
+
+func isBusy(err error) bool {
+	_, busy := errors.AsType[*block.BusyError](err)
+	return busy || errors.Is(err, upstream.ErrSearchesFull)
+}

@@ -1,0 +1,78 @@
+package server
+
+import (
+	"errors"
+	"net"
+	"os"
+	"syscall"
+	"time"
+)
+
+// maxUnsent bounds what the kernel holds for a client that is not reading. It
+// would otherwise take megabytes, all fetched from upstreams for nothing.
+const maxUnsent = 256 << 10
+
+// A conn is a client's connection. Its writes fail once the client has read
+// nothing for the client timeout, however long they have taken.
+type conn struct {
+	net.Conn
+	tcp     *net.TCPConn
+	server  *Server
+	unread  []byte    // taken from the socket in the express lane, and not used
+	renewAt time.Time // when the write deadline is next moved
+}
+
+func newConn(tcp *net.TCPConn, s *Server) *conn {
+	if raw, err := tcp.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, unsentOption, maxUnsent)
+		})
+	}
+	return &conn{Conn: tcp, tcp: tcp, server: s}
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	if len(c.unread) == 0 {
+		c.unread = nil
+		return c.tcp.Read(p)
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
+}
+
+func (c *conn) Write(p []byte) (written int, err error) {
+	for {
+		c.renewDeadline(time.Now())
+		n, err := c.tcp.Write(p[written:])
+		if written += n; n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return written, err
+		}
+	}
+}
+
+// writeAll writes the buffers with one system call, if the client keeps up.
+func (c *conn) writeAll(buffers *net.Buffers, now time.Time) error {
+	for ; ; now = time.Now() {
+		c.renewDeadline(now)
+		if n, err := buffers.WriteTo(c.tcp); n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+	}
+}
+
+// renewDeadline spares most writes the cost of moving a timer.
+func (c *conn) renewDeadline(now time.Time) {
+	if timeout := c.server.opts.ClientTimeout; timeout > 0 && now.After(c.renewAt) {
+		c.renewAt = now.Add(timeout / 16)
+		_ = c.tcp.SetWriteDeadline(c.renewAt.Add(timeout))
+	}
+}
+
+// SetWriteDeadline does nothing, since net/http would clear the conn's own.
+func (c *conn) SetWriteDeadline(time.Time) error { return nil }
+
+func (c *conn) SetDeadline(t time.Time) error { return c.SetReadDeadline(t) }
+
+// CloseWrite lets net/http close a connection without losing its last answer.
+func (c *conn) CloseWrite() error { return c.tcp.CloseWrite() }

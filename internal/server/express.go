@@ -1,0 +1,129 @@
+package server
+
+import (
+	"bytes"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Most of what a small cached answer costs in net/http is net/http: header
+// maps, a context, a goroutine that watches the connection, and a second write.
+// The express lane has none of these. It takes only the plainest requests, and
+// gives the connection back, bytes and all, at the first that is not.
+
+const expressBuffer = 4 << 10 // a longer request head goes back to net/http
+
+// A Reply is a whole 200 response. Its memory is used again for the next one.
+type Reply struct {
+	// Header is the status line and the header, but for Date and the empty line.
+	Header []byte
+	Body   [][]byte
+	// Scratch is for the use of Options.Express.
+	Scratch []byte
+}
+
+// TakeExpress moves r's connection to the express lane, if it can be kept
+// alive. The handler must have written a whole response with a length.
+func TakeExpress(w http.ResponseWriter, r *http.Request) {
+	c, ok := r.Context().Value(connKey{}).(*conn)
+	if !ok || c.server.opts.Express == nil || r.Close || !r.ProtoAtLeast(1, 1) || r.ContentLength != 0 {
+		return
+	}
+	control := http.NewResponseController(w)
+	if control.Flush() != nil || !c.server.enter(c) {
+		return
+	}
+	_, buffered, err := control.Hijack()
+	if err != nil {
+		c.server.leave(c)
+		return
+	}
+	ahead, _ := buffered.Peek(buffered.Reader.Buffered())
+	c.unread = slices.Concat(ahead, c.unread)
+	go func() {
+		defer c.server.leave(c)
+		if c.serveExpress() {
+			c.server.listener.offer(arrival{conn: c})
+		} else {
+			c.Close()
+		}
+	}()
+}
+
+func (s *Server) enter(c *conn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining.Load() {
+		return false
+	}
+	s.express[c]++
+	return true
+}
+
+// leave counts, because a connection that was given back may enter again
+// before the goroutine that gave it has left.
+func (s *Server) leave(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.express[c]--; s.express[c] == 0 {
+		delete(s.express, c)
+	}
+	s.left.Broadcast()
+}
+
+// serveExpress answers requests for as long as it can. It reports whether the
+// connection is to go back to net/http.
+func (c *conn) serveExpress() (giveBack bool) {
+	var (
+		buffer  = make([]byte, expressBuffer)
+		pending []byte // read and not answered
+		head    Head
+		reply   Reply
+		parts   [][]byte
+		out     net.Buffers
+		date    []byte
+		second  int64
+	)
+	if peer, err := netip.ParseAddrPort(c.RemoteAddr().String()); err == nil {
+		head.Peer = peer.Addr()
+	}
+	for now := time.Now(); ; {
+		if now.Unix() != second {
+			second = now.Unix()
+			date = append(now.UTC().AppendFormat(append(date[:0], "Date: "...), http.TimeFormat), "\r\n\r\n"...)
+			_ = c.SetReadDeadline(now.Add(idleTimeout))
+		}
+		if c.server.draining.Load() { // checked after the deadline, which Shutdown cuts short
+			return false
+		}
+		if len(pending) == 0 {
+			n, err := c.Read(buffer)
+			if err != nil {
+				return false
+			}
+			pending = buffer[:n]
+			if now = time.Now(); now.Unix() != second {
+				continue
+			}
+		}
+
+		length := head.parse(pending)
+		head.Time, reply.Header, reply.Body = now, reply.Header[:0], reply.Body[:0]
+		if length == 0 || !c.server.opts.Express(&head, &reply) {
+			c.unread = append(bytes.Clone(pending), c.unread...)
+			return true
+		}
+		pending = pending[length:]
+		reply.Header = append(reply.Header, date...)
+		parts = append(append(parts[:0], reply.Header), reply.Body...)
+		out = parts
+		err := c.writeAll(&out, now)
+		clear(reply.Body) // an idle connection must not pin blocks
+		if err != nil {
+			return false
+		}
+	}
+}

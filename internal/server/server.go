@@ -1,0 +1,116 @@
+// Package server is the HTTP server of the content address: net/http, with a
+// timeout for clients that stop reading, a way to break off a response, and an
+// express lane for answers that are known by heart.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	headerTimeout = 10 * time.Second
+	idleTimeout   = 2 * time.Minute // longer than nginx keeps a connection idle
+	maxHeaderSize = 32 << 10
+)
+
+// Options configure a Server.
+type Options struct {
+	Handler http.Handler
+	// Express, if set, is offered the requests of connections that the handler
+	// has passed to TakeExpress. It reports whether it has filled in the reply.
+	Express func(*Head, *Reply) bool
+	// ClientTimeout is how long a client may read nothing.
+	ClientTimeout time.Duration
+	Log           *slog.Logger
+}
+
+// A Server serves one listener.
+type Server struct {
+	opts     Options
+	http     *http.Server
+	listener *listener
+	draining atomic.Bool
+
+	mu      sync.Mutex
+	express map[*conn]int
+	left    sync.Cond // a connection has left the express lane
+}
+
+type connKey struct{}
+
+// New returns a Server that is ready to serve l.
+func New(l net.Listener, opts Options) *Server {
+	s := &Server{opts: opts, express: map[*conn]int{}}
+	s.left.L = &s.mu
+	s.listener = newListener(l, s)
+	s.http = &http.Server{
+		Handler:           opts.Handler,
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderSize,
+		ErrorLog:          slog.NewLogLogger(opts.Log.Handler(), slog.LevelWarn),
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, c)
+		},
+	}
+	return s
+}
+
+// Serve returns nil once Shutdown has been called.
+func (s *Server) Serve() error {
+	go s.listener.run()
+	if err := s.http.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Shutdown lets open responses finish, and breaks them off when ctx ends.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.draining.Store(true)
+	s.eachExpress(func(c *conn) { _ = c.SetReadDeadline(time.Now()) })
+	stop := context.AfterFunc(ctx, func() {
+		_ = s.http.Close()
+		s.eachExpress(func(c *conn) { c.Close() })
+	})
+	defer stop()
+	err := s.http.Shutdown(ctx)
+	if err != nil {
+		_ = s.http.Close()
+	}
+	s.listener.Close() // in case Serve has not got to it
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.express) > 0 {
+		s.left.Wait()
+	}
+	return err
+}
+
+func (s *Server) eachExpress(do func(*conn)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.express {
+		do(c)
+	}
+}
+
+// ResetUnlessDone makes r's connection end in a reset if it is closed before
+// done is called, even by the death of the process. Nothing else tells an
+// HTTP/1.0 client that a body with no length is incomplete.
+func ResetUnlessDone(r *http.Request) (done func()) {
+	c, ok := r.Context().Value(connKey{}).(*conn)
+	if !ok {
+		return func() {}
+	}
+	_ = c.tcp.SetLinger(0)
+	return func() { _ = c.tcp.SetLinger(-1) }
+}

@@ -1,0 +1,3 @@
+package server
+
+const unsentOption = 0x19 // TCP_NOTSENT_LOWAT

@@ -1,0 +1,166 @@
+package proxy
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"iter"
+	"net/http"
+	"strconv"
+
+	"github.com/sluice-gateway/sluice/internal/dag"
+)
+
+// A body is content of known size that can be read in any range.
+type body struct {
+	size int64
+	read func(dag.Range) iter.Seq2[piece, error]
+}
+
+// A piece is some of a body's bytes, and the block that they lie in.
+type piece struct {
+	bytes []byte
+	from  *dag.Visit // nil if they are not a block's
+}
+
+// serveBytes serves a body that is all at hand.
+func (x *exchange) serveBytes(rep representation, data []byte) error {
+	return x.serveBody(rep, bodyOf(data, nil))
+}
+
+func bodyOf(data []byte, from *dag.Visit) body {
+	return body{int64(len(data)), func(r dag.Range) iter.Seq2[piece, error] {
+		return func(yield func(piece, error) bool) { yield(piece{data[r.From : r.To+1], from}, nil) }
+	}}
+}
+
+// serveBody serves a body, or the ranges of it that were asked for.
+func (x *exchange) serveBody(rep representation, b body) error {
+	rep.seekable = true
+	if done, err := x.conditions(rep); done {
+		return err
+	}
+	ranges, err := x.ranges(rep, b.size)
+	switch {
+	case err != nil:
+		return err
+	case len(ranges) > 1:
+		return x.serveMultipart(rep, b, ranges)
+	case len(ranges) == 1:
+		return x.serveRange(http.StatusPartialContent, rep, b, ranges[0])
+	}
+	x.recipe = x.newRecipe(b.size)
+	return x.serveRange(http.StatusOK, rep, b, dag.Range{To: b.size - 1})
+}
+
+// serveRange sends the status only once the first bytes are in hand. If the
+// type must be guessed, it is from the start of the body, and only if the range
+// takes that in.
+func (x *exchange) serveRange(status int, rep representation, b body, r dag.Range) error {
+	begin := func(start []byte) {
+		if rep.contentType == "" && r.From == 0 {
+			rep.contentType = sniff(start)
+		}
+		x.describe(rep)
+		x.w.Header().Set("Content-Length", strconv.FormatInt(length(r), 10))
+		if status == http.StatusPartialContent {
+			x.w.Header().Set("Content-Range", contentRange(r, b.size))
+		}
+		x.begin(status)
+	}
+	sniffs, wanted := rep.contentType == "" && r.From == 0, r
+	if x.isHead() && !sniffs {
+		begin(nil)
+		return nil
+	} else if x.isHead() {
+		wanted.To = min(r.To, sniffLength-1)
+	}
+
+	// The last piece waits for the end of the walk. If that finds a fault, the
+	// body is short of its length and cannot pass for whole.
+	var held []piece
+	var start []byte
+	left := length(wanted)
+	for p, err := range b.read(wanted) {
+		if err != nil {
+			return err
+		}
+		held, left = append(held, p), left-int64(len(p.bytes))
+		if x.status == 0 && sniffs {
+			start = append(start, p.sample(sniffLength-len(start))...)
+		}
+		if left == 0 || x.status == 0 && sniffs && len(start) < sniffLength {
+			continue
+		}
+		if x.status == 0 {
+			begin(start)
+		}
+		if err := x.writePieces(held); err != nil {
+			return err
+		}
+		held = held[:0]
+	}
+	if x.status == 0 {
+		begin(start)
+	}
+	return x.writePieces(held)
+}
+
+// sample returns up to n bytes to guess a type by, even beyond a short range.
+func (p piece) sample(n int) []byte {
+	data := p.bytes
+	if p.from != nil && p.from.Node.Kind == dag.File {
+		data = p.from.Node.Data
+	}
+	return data[:min(n, len(data))]
+}
+
+func (x *exchange) writePieces(pieces []piece) error {
+	if x.isHead() {
+		return nil
+	}
+	for _, p := range pieces {
+		x.recipe = x.recipe.add(p)
+		if _, err := x.Write(p.bytes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (x *exchange) serveMultipart(rep representation, b body, ranges []dag.Range) error {
+	boundary, partType := rand.Text(), cmp.Or(rep.contentType, "application/octet-stream")
+	heads, tail := make([]string, len(ranges)), "\r\n--"+boundary+"--\r\n"
+	total := int64(len(tail))
+	for i, r := range ranges {
+		heads[i] = fmt.Sprintf("\r\n--%s\r\nContent-Type: %s\r\nContent-Range: %s\r\n\r\n", boundary, partType, contentRange(r, b.size))
+		total += int64(len(heads[i])) + length(r)
+	}
+	begin := func() {
+		rep.contentType = "multipart/byteranges; boundary=" + boundary
+		x.describe(rep)
+		x.w.Header().Set("Content-Length", strconv.FormatInt(total, 10))
+		x.begin(http.StatusPartialContent)
+	}
+	if x.isHead() {
+		begin()
+		return nil
+	}
+	for i, r := range ranges {
+		for p, err := range b.read(r) {
+			if err != nil {
+				return err
+			}
+			if x.status == 0 {
+				begin()
+			}
+			if err := x.writePieces([]piece{{bytes: []byte(heads[i])}, p}); err != nil {
+				return err
+			}
+			heads[i] = ""
+		}
+	}
+	_, err := io.WriteString(x, tail)
+	return err
+}

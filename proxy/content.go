@@ -1,0 +1,202 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/dag"
+	"github.com/sluice-gateway/sluice/internal/names"
+	"github.com/sluice-gateway/sluice/internal/retriever"
+)
+
+// servePath serves a request whose path begins with /ipfs or /ipns.
+func (x *exchange) servePath() (err error) {
+	if uri := x.query.Get("uri"); uri != "" && len(strings.Trim(x.r.URL.Path, "/")) == len("ipfs") {
+		return x.serveURI(uri)
+	}
+	if x.address, err = parseAddress(x.r.URL.Path); err != nil {
+		return err
+	}
+	a := x.address
+	if len(x.opts.SubdomainHosts) > 0 {
+		if host := x.host(x.r); x.isSubdomainHost(host) {
+			return x.redirectToSubdomain(host)
+		}
+	}
+	if x.r.Header.Get("Service-Worker") == "script" && a.rest() == "" {
+		return statusErrorf(http.StatusBadRequest, "a service worker at %s would control every other root: serve it from a directory", a.rootPath())
+	}
+	if a.name != "" && a.name.IsKey() && (strings.HasPrefix(a.root, "Qm") || strings.HasPrefix(a.root, "1")) {
+		// A key in base 58 would not survive in a host name.
+		return x.redirect(http.StatusFound, x.withQuery("/ipns/"+string(a.name)+escapePath(a.rest())))
+	}
+	return x.serveContent()
+}
+
+// serveContent serves x.address in the format that was asked for.
+func (x *exchange) serveContent() (err error) {
+	if x.choice, err = choose(x.query, x.r.Header["Accept"]); err != nil {
+		return err
+	}
+	if x.label = string(x.choice.format); x.label == "" {
+		x.label = "file"
+	}
+	if err := x.checkAllowed(); err != nil {
+		return err
+	}
+	if x.choice.format == formatRecord {
+		return x.serveRecord()
+	}
+	site, err := x.open()
+	if err != nil {
+		return err
+	}
+	sel := site
+	sel.Path = slices.Concat(site.Path, x.address.segments)
+
+	switch x.choice.format {
+	case formatRaw:
+		return x.serveRaw(sel)
+	case formatCAR:
+		return x.serveCAR(sel)
+	case formatTAR:
+		return x.serveTAR(sel)
+	}
+	err = x.serveEntity(sel)
+	if errors.Is(err, dag.ErrNoLink) && x.address.isolated() {
+		return x.serveByRules(site, err)
+	}
+	return err
+}
+
+// checkAllowed refuses what the operator has chosen not to serve at all.
+func (x *exchange) checkAllowed() error {
+	a, f := x.address, x.choice.format
+	_, inline := block.Inline(a.cid)
+	probe := inline && len(a.cid.Hash()) == 2 // the empty block, by which clients test a gateway
+	if a.name == "" && !probe && !x.rules.AllowsRoot(a.cid) || a.name != "" && !x.rules.AllowsName(string(a.name)) {
+		return fmt.Errorf("%w: %s is not on this gateway's allowlist", dag.ErrDenied, a.rootPath())
+	}
+	verifiable := f == formatRecord || a.name == "" && (f == formatCAR || f == formatRaw && len(a.segments) == 0)
+	if !x.opts.TrustlessOnly || verifiable {
+		return nil
+	}
+	status := http.StatusNotAcceptable
+	if f == "" { // as the trustless gateway specification asks
+		status = http.StatusBadRequest
+	}
+	return statusErrorf(status, "this gateway serves only what a client can verify: "+
+		"/ipfs/<cid>?format=raw, /ipfs/<cid>[/path]?format=car and /ipns/<key>?format=ipns-record")
+}
+
+// open resolves the root, and readies the reader. It returns the path to the
+// site, which has segments of its own if a name points into a directory.
+func (x *exchange) open() (site dag.Selection, err error) {
+	site = dag.Selection{Root: x.address.cid, Scope: dag.ScopeBlock}
+	if name := x.address.name; name != "" {
+		resolved, err := x.opts.Names.Resolve(x.r.Context(), name, x.checkName)
+		if err != nil {
+			return site, err
+		}
+		site.Root, site.Path, x.ttl = resolved.Root, resolved.Path, resolved.TTL
+	}
+	x.session = x.opts.Blocks.Open(retriever.Request{
+		Root: site.Root, ID: x.id,
+		CachedOnly: strings.Contains(strings.ToLower(x.r.Header.Get("Cache-Control")), "only-if-cached"),
+	})
+	x.reader = dag.Reader{Source: x.session, Budget: x.opts.Budget, OnWait: x.flush}
+	if x.rules != nil {
+		// Blocks are checked against the lists of the moment, so that a new
+		// entry ends a long download too.
+		x.reader.DeniesBlock = func(c cid.Cid) bool { return x.opts.Lists.Current().DeniesBlock(c) }
+		if x.rules.HasPathRules() || x.address.name != "" {
+			x.reader.DeniesPath = x.pathRules(site)
+		}
+	}
+	return site, nil
+}
+
+func (x *exchange) checkName(name names.Name, path []string) error {
+	if x.rules.DeniesName(string(name), strings.Join(slices.Concat(path, x.address.segments), "/")) {
+		return fmt.Errorf("%w: /ipns/%s", dag.ErrDenied, name)
+	}
+	return nil
+}
+
+// pathRules returns the check for a path below a block. Below the site's root,
+// the rules for its name apply as well.
+func (x *exchange) pathRules(site dag.Selection) func(cid.Cid, string) bool {
+	name, prefix := string(x.address.name), strings.Join(append(slices.Clone(site.Path), ""), "/")
+	return func(root cid.Cid, path string) bool {
+		if below, ok := strings.CutPrefix(path, prefix); ok && name != "" && root == site.Root && x.rules.DeniesName(name, below) {
+			return true
+		}
+		return x.rules.DeniesPath(root, path)
+	}
+}
+
+// serveEntity serves what is at the end of a path as what it is.
+func (x *exchange) serveEntity(sel dag.Selection) error {
+	if !x.address.slash {
+		sel = x.expectFile(sel)
+	}
+	t, err := x.reader.Resolve(x.r.Context(), sel)
+	switch {
+	case err != nil:
+		return err
+	case t.Node.Kind == dag.Document:
+		return x.serveDocument(t)
+	case x.choice.format == formatDagJSON || x.choice.format == formatDagCBOR:
+		return errWrongCodec(t.CID, x.choice.format)
+	case t.Node.Flaw() != nil:
+		return t.Node.Flaw()
+	}
+	// JSON and CBOR that are kept as UnixFS are files like any other.
+	x.choice, x.label = choice{}, "file"
+	switch t.Node.Kind {
+	case dag.Directory, dag.Shard:
+		return x.serveDirectory(t)
+	case dag.File:
+		return x.serveFile(t, x.fileRepresentation(t, lastSegment(sel)))
+	case dag.Symlink:
+		rep := x.fileRepresentation(t, "")
+		rep.contentType = "inode/symlink"
+		return x.serveBytes(rep, t.Node.Data)
+	default:
+		return fmt.Errorf("%w: %s is neither UnixFS, JSON nor CBOR; ask for ?format=raw or ?format=car", dag.ErrUnsupported, t.CID)
+	}
+}
+
+func lastSegment(sel dag.Selection) string {
+	if len(sel.Path) == 0 {
+		return ""
+	}
+	return sel.Path[len(sel.Path)-1]
+}
+
+// serveURI sends a browser on from an ipfs:// or ipns:// URI, a content path or
+// a bare CID.
+func (x *exchange) serveURI(uri string) error {
+	uri, _, _ = strings.Cut(strings.TrimSpace(uri), "#")
+	uri, query, _ := strings.Cut(uri, "?")
+	if scheme, rest, ok := strings.Cut(uri, "://"); ok {
+		uri = "/" + strings.ToLower(scheme) + "/" + rest
+	} else if !strings.HasPrefix(uri, "/") {
+		uri = "/ipfs/" + uri
+	}
+	a, err := parseAddress(unescape(uri))
+	if err != nil {
+		return err
+	}
+	location := a.urlPath(a.rest())
+	if query != "" {
+		location += "?" + strings.ReplaceAll(query, " ", "%20")
+	}
+	return x.redirect(http.StatusMovedPermanently, location)
+}

@@ -1,0 +1,113 @@
+package proxy
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"hash/fnv"
+	"net/http"
+	"strings"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/internal/dag"
+)
+
+// maxPreview is the size of the largest document that a page shows.
+const maxPreview = 256 << 10
+
+// documentFormats are the formats that a block of each codec is valid in, its
+// own first and the plain one last. Nothing is converted.
+var documentFormats = map[uint64][]format{
+	cid.DagJSON:   {formatDagJSON, formatJSON},
+	cid.DagCBOR:   {formatDagCBOR, formatCBOR},
+	dag.CodecJSON: {formatJSON},
+	dag.CodecCBOR: {formatCBOR},
+}
+
+func errWrongCodec(c cid.Cid, f format) error {
+	return statusErrorf(http.StatusNotAcceptable,
+		"%s is not %s, and this gateway converts nothing: ask for ?format=raw and convert that", c, f)
+}
+
+func (x *exchange) serveDocument(t *dag.Target) error {
+	if len(t.Rest) > 0 {
+		return fmt.Errorf("%w: %q is a value within %s, and only links can be followed", dag.ErrUnsupported, strings.Join(t.Rest, "/"), t.CID)
+	}
+	formats := documentFormats[t.CID.Type()]
+	own, plain, f := formats[0], formats[len(formats)-1], x.choice.format
+	switch {
+	case f == own || f == plain:
+	case f == "" && own != plain && x.acceptsHTML() && x.query.Get("download") != "true":
+		return x.servePreview(t, own)
+	case f == "" || x.choice.anything:
+		f, x.choice = own, choice{}
+	default:
+		return errWrongCodec(t.CID, f)
+	}
+	x.label = string(f)
+	return x.serveBody(representation{
+		etag:        `"` + t.CID.String() + "." + string(f) + `"`,
+		contentType: mediaTypes[f],
+		disposition: x.disposition(plain == formatCBOR, t.CID.String()+"."+string(plain)),
+		roots:       t.Roots,
+		binary:      true,
+	}, bodyOf(t.Block.Data(), t.Visit))
+}
+
+// A preview is the page that shows a document to a browser.
+type preview struct {
+	Path, CID string
+	Format    format
+	Size      int
+	Text      string
+}
+
+func (x *exchange) servePreview(t *dag.Target, own format) error {
+	x.label = string(own)
+	page := preview{Path: x.address.rootPath() + x.address.rest(), CID: t.CID.String(), Format: own, Size: len(t.Block.Data())}
+	if page.Size <= maxPreview {
+		text, err := dag.DocumentAsJSON(t.CID, t.Block.Data())
+		if err != nil {
+			return err
+		}
+		page.Text = string(text)
+		// Indenting grows with the square of the depth, so it is for small ones.
+		if indented := new(bytes.Buffer); len(text) <= maxPreview/16 && json.Indent(indented, text, "", "  ") == nil {
+			page.Text = indented.String()
+		}
+	}
+	var html bytes.Buffer
+	if err := pages.ExecuteTemplate(&html, "preview", page); err != nil {
+		return err
+	}
+	return x.serveBytes(pageRepresentation("DagIndex", t), html.Bytes())
+}
+
+func (x *exchange) serveRecord() error {
+	a := x.address
+	if a.name == "" || !a.name.IsKey() || len(a.segments) > 0 {
+		return statusErrorf(http.StatusBadRequest, "only /ipns/<key>, with no path, has an IPNS record")
+	}
+	if err := x.checkName(a.name, nil); err != nil {
+		return err
+	}
+	record, err := x.opts.Names.Record(x.r.Context(), a.name)
+	if err != nil {
+		return err
+	}
+	x.ttl = record.TTL
+	return x.serveBytes(representation{
+		etag:        `"` + fingerprint(record.Bytes) + `"`,
+		contentType: mediaTypes[formatRecord],
+		disposition: x.disposition(true, string(a.name)+".ipns-record"),
+		binary:      true,
+	}, record.Bytes)
+}
+
+// fingerprint returns a short name for data, for use in an ETag.
+func fingerprint(data []byte) string {
+	hash := fnv.New64a()
+	hash.Write(data)
+	return fmt.Sprintf("%x", hash.Sum64())
+}

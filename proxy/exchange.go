@@ -1,0 +1,195 @@
+package proxy
+
+import (
+	"bufio"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/sluice-gateway/sluice/internal/dag"
+	"github.com/sluice-gateway/sluice/internal/denylist"
+	"github.com/sluice-gateway/sluice/internal/retriever"
+	"github.com/sluice-gateway/sluice/internal/server"
+)
+
+// streamBuffer is how much of a CAR, TAR or listing is held back, so that an
+// error near its start can still get a status.
+const streamBuffer = 32 << 10
+
+// An exchange is one request and its response.
+type exchange struct {
+	*Handler
+	w     http.ResponseWriter
+	r     *http.Request
+	id    string
+	start time.Time
+	query url.Values
+	rules *denylist.Rules // as they were when the request arrived
+
+	// What is being served, filled in as it becomes known.
+	address address
+	choice  choice
+	label   string // the format, for the metrics
+	ttl     time.Duration
+	session *retriever.Session
+	reader  dag.Reader
+
+	status    int // 0 until the response has begun
+	firstByte time.Duration
+	sent      int64
+	buffered  *bufio.Writer
+	complete  func()
+	recipe    *recipe
+}
+
+// handle makes an http.Handler of a function that may fail.
+func (h *Handler) handle(serve func(*exchange) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		x := &exchange{Handler: h, w: w, r: r, start: time.Now(), label: "other", rules: h.opts.Lists.Current()}
+		x.id = string(appendRequestID(nil, []byte(r.Header.Get("X-Request-Id"))))
+		if r.URL.RawQuery != "" {
+			x.query = r.URL.Query()
+		}
+		err := errPanic
+		defer func() {
+			if x.session != nil {
+				x.session.Close(x.sent, err)
+			}
+		}()
+		err = serve(x)
+		x.finish(err)
+	}
+}
+
+var errPanic = errors.New("internal error")
+
+func (x *exchange) finish(err error) {
+	begun := x.status != 0
+	if err != nil && !begun {
+		x.fail(err)
+	}
+	x.opts.Metrics.Response(x.status, x.label, x.firstByte, x.sent)
+	x.logAccess(err)
+	switch {
+	case err != nil && begun:
+		x.breakOff(err)
+	case x.complete != nil:
+		if http.NewResponseController(x.w).Flush() == nil {
+			x.complete()
+		}
+	case err == nil && x.recipe != nil && x.hot.learn(x):
+		server.TakeExpress(x.w, x.r)
+	}
+}
+
+// breakOff ends a response that has begun in such a way that neither a client
+// nor a cache takes the part for the whole.
+func (x *exchange) breakOff(err error) {
+	if x.r.Context().Err() == nil { // else the client left, or stopped reading
+		x.opts.Metrics.Broken()
+		x.broken.warn("transfer broken", "id", x.id, "path", x.r.URL.Path, "sent", x.sent, "error", err.Error())
+		_ = http.NewResponseController(x.w).Flush()
+	}
+	panic(http.ErrAbortHandler)
+}
+
+// begin sends the status and the headers.
+func (x *exchange) begin(status int) {
+	x.status, x.firstByte = status, time.Since(x.start)
+	header := x.w.Header()
+	for name, values := range corsHeaders {
+		header[name] = values
+	}
+	header["X-Request-Id"] = []string{x.id}
+	cache := "hit"
+	if x.session != nil {
+		x.session.Commit()
+		if x.session.ServedBy() != "" {
+			cache = "miss"
+		}
+	}
+	timing := "ttfb;dur=" + strconv.FormatFloat(x.firstByte.Seconds()*1000, 'f', 1, 64)
+	if x.session != nil && status < http.StatusBadRequest {
+		timing = "cache;desc=" + cache + ", " + timing
+	}
+	header["Server-Timing"] = []string{timing}
+	x.w.WriteHeader(status)
+}
+
+// Write writes to the body of a response that has begun.
+func (x *exchange) Write(p []byte) (int, error) {
+	n, err := x.w.Write(p)
+	x.sent += int64(n)
+	return n, err
+}
+
+func (x *exchange) isHead() bool { return x.r.Method == http.MethodHead }
+
+// send answers with a body that is all at hand.
+func (x *exchange) send(status int, body []byte) error {
+	x.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	x.begin(status)
+	if x.isHead() {
+		return nil
+	}
+	_, err := x.Write(body)
+	return err
+}
+
+// stream answers 200 with a body of unknown length. The headers of rep are set
+// only when the first bytes go out.
+func (x *exchange) stream(rep representation, write func(*bufio.Writer) error) error {
+	if done, err := x.conditions(rep); done {
+		return err
+	}
+	if x.isHead() {
+		x.describe(rep)
+		x.begin(http.StatusOK)
+		return nil
+	}
+	x.buffered = bufio.NewWriterSize(writerFunc(func(p []byte) (int, error) {
+		if x.status == 0 {
+			if !x.r.ProtoAtLeast(1, 1) {
+				x.complete = server.ResetUnlessDone(x.r)
+			}
+			x.describe(rep)
+			x.begin(http.StatusOK)
+		}
+		return x.Write(p)
+	}), streamBuffer)
+	if err := write(x.buffered); err != nil {
+		return err
+	}
+	return x.buffered.Flush()
+}
+
+// flush passes on what has been written, before a wait for the network.
+func (x *exchange) flush() {
+	if x.status == 0 {
+		return
+	}
+	if x.buffered != nil {
+		_ = x.buffered.Flush() // it keeps its error for the next write
+	}
+	_ = http.NewResponseController(x.w).Flush()
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func (x *exchange) redirect(status int, location string) error {
+	x.w.Header().Set("Location", location)
+	x.w.Header()["Vary"] = varyAccept
+	return x.send(status, nil)
+}
+
+// withQuery adds the request's query to a location.
+func (x *exchange) withQuery(location string) string {
+	if x.r.URL.RawQuery == "" {
+		return location
+	}
+	return location + "?" + x.r.URL.RawQuery
+}

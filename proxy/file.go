@@ -1,0 +1,81 @@
+package proxy
+
+import (
+	"cmp"
+	"iter"
+
+	"github.com/sluice-gateway/sluice/internal/dag"
+)
+
+// expectFile adds to a path what will be wanted of its end, should that be a
+// file, so that an upstream can send both at once.
+func (x *exchange) expectFile(sel dag.Selection) dag.Selection {
+	header := x.r.Header
+	switch ranges := parseRanges(header.Get("Range")); {
+	case header["If-None-Match"] != nil, x.isHead() && typeByName(lastSegment(sel)) != "":
+		return sel
+	case x.isHead():
+		sel.Bytes = dag.Range{To: sniffLength - 1}
+	case len(ranges) > 0:
+		sel.Bytes = ranges[0]
+	default:
+		sel.Bytes = dag.Whole
+	}
+	sel.Scope = dag.ScopeEntity
+	return sel
+}
+
+func (x *exchange) fileRepresentation(t *dag.Target, name string) representation {
+	rep := representation{
+		etag:        `"` + t.CID.String() + `"`,
+		contentType: typeByName(cmp.Or(x.query.Get("filename"), name)),
+		disposition: x.disposition(false, ""),
+		roots:       t.Roots,
+		modified:    t.Node.ModTime,
+	}
+	if rep.disposition == "attachment" {
+		rep.disposition = x.disposition(true, name)
+	}
+	if rep.contentType == "" && len(t.Node.Links) == 0 {
+		rep.contentType = sniff(t.Node.Data)
+	}
+	return rep
+}
+
+func (x *exchange) serveFile(t *dag.Target, rep representation) error {
+	return x.serveBody(rep, x.fileBody(t))
+}
+
+func (x *exchange) fileBody(t *dag.Target) body {
+	return body{t.Node.Size, func(r dag.Range) iter.Seq2[piece, error] {
+		return func(yield func(piece, error) bool) {
+			if t.Node.Size == 0 {
+				r = dag.Whole
+			}
+			for v, err := range x.reader.Walk(x.r.Context(), t, dag.Plan{Scope: dag.ScopeEntity, Bytes: r, UnixFS: true}) {
+				if err != nil {
+					yield(piece{}, err)
+					return
+				}
+				if data := v.Bytes(); len(data) > 0 && !yield(piece{data, v}, nil) {
+					return
+				}
+			}
+		}
+	}}
+}
+
+func (x *exchange) serveRaw(sel dag.Selection) error {
+	t, err := x.reader.Resolve(x.r.Context(), sel)
+	if err != nil {
+		return err
+	}
+	name := t.CID.String()
+	return x.serveBody(representation{
+		etag:        `"` + name + `.raw"`,
+		contentType: mediaTypes[formatRaw],
+		disposition: x.disposition(true, name+".bin"),
+		roots:       t.Roots,
+		binary:      true,
+	}, bodyOf(t.Block.Data(), t.Visit))
+}

@@ -1,0 +1,148 @@
+package proxy
+
+import (
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ipfs/go-cid"
+)
+
+// Values that many responses share. net/http does not write to them.
+var (
+	allowedMethods = []string{"GET, HEAD, OPTIONS"}
+	varyAccept     = []string{"Accept"}
+	corsHeaders    = http.Header{
+		"Access-Control-Allow-Origin":  {"*"},
+		"Access-Control-Allow-Methods": allowedMethods,
+		"Access-Control-Allow-Headers": {"Content-Type, Range, User-Agent, X-Requested-With, Cache-Control, If-None-Match, If-Range"},
+		"Access-Control-Expose-Headers": {"Content-Length, Content-Range, Etag, Ipfs-Uri, Retry-After, " +
+			"X-Chunked-Output, X-Ipfs-Path, X-Ipfs-Roots, X-Request-Id, X-Stream-Output"},
+	}
+)
+
+const (
+	cacheForever = "public, max-age=29030400, immutable"
+	// A page that this gateway draws may look different in its next version.
+	cacheGenerated = "public, max-age=604800, stale-while-revalidate=2678400"
+
+	// A header that only informs is left out if it is longer than this. nginx
+	// reads 4 KiB of headers unless told otherwise.
+	maxOptionalHeader = 700
+	maxRootsHeader    = 1200
+	maxFilename       = 255
+)
+
+// A representation is what the headers say of a successful response.
+type representation struct {
+	etag        string
+	contentType string // empty if unknown
+	disposition string
+	roots       []cid.Cid
+	modified    time.Time
+	generated   bool // a page about the content, not the content
+	binary      bool // not to be rendered by a browser
+	seekable    bool
+}
+
+// validators sets the headers that a 304 has too.
+func (x *exchange) validators(rep representation) {
+	header := x.w.Header()
+	header["Etag"], header["Vary"] = []string{rep.etag}, varyAccept
+	switch {
+	case x.address.name != "":
+		header.Set("Cache-Control", "public, max-age="+strconv.Itoa(int(x.ttl.Round(time.Second).Seconds())))
+	case rep.generated:
+		header.Set("Cache-Control", cacheGenerated)
+	default:
+		header.Set("Cache-Control", cacheForever)
+	}
+}
+
+// describe sets the headers of a success. Nothing may fail between it and begin.
+func (x *exchange) describe(rep representation) {
+	x.validators(rep)
+	header := x.w.Header()
+	header["Content-Type"] = nil // which keeps net/http from guessing
+	optional := func(name, value string, limit int) {
+		if value != "" && len(value) <= limit {
+			header[name] = []string{value}
+		}
+	}
+	optional("Content-Type", rep.contentType, maxOptionalHeader)
+	optional("Content-Disposition", rep.disposition, 5*maxFilename)
+	optional("Ipfs-Uri", x.address.uri(), maxOptionalHeader)
+	if path := x.address.rootPath() + x.address.rest(); !strings.ContainsFunc(path, unsafeInHeader) && !strings.HasSuffix(path, " ") {
+		optional("X-Ipfs-Path", path, maxOptionalHeader)
+	}
+	roots := make([]string, len(rep.roots))
+	for i, root := range rep.roots {
+		roots[i] = root.String()
+	}
+	optional("X-Ipfs-Roots", strings.Join(roots, ","), maxRootsHeader)
+	if x.choice.negotiated {
+		optional("Content-Location", x.contentLocation(), maxOptionalHeader)
+	}
+	if !rep.modified.IsZero() {
+		header.Set("Last-Modified", rep.modified.UTC().Format(http.TimeFormat))
+	}
+	if rep.binary {
+		header.Set("X-Content-Type-Options", "nosniff")
+	}
+	if rep.seekable {
+		header.Set("Accept-Ranges", "bytes")
+	} else {
+		header.Set("Accept-Ranges", "none")
+	}
+}
+
+func unsafeInHeader(c rune) bool { return c < ' ' || c > '~' }
+
+// contentLocation returns the URL that gives this format without Accept.
+func (x *exchange) contentLocation() string {
+	query := url.Values{}
+	maps.Copy(query, x.query)
+	query.Set("format", string(x.choice.format))
+	for _, name := range []string{"version", "order", "dups"} {
+		if value := x.choice.params[name]; value != "" && !query.Has("car-"+name) {
+			query.Set("car-"+name, value)
+		}
+	}
+	return x.address.urlPath(x.address.rest()) + "?" + query.Encode()
+}
+
+// disposition returns a Content-Disposition from ?filename and ?download, and
+// from the defaults of the format. It is empty if there is nothing to say.
+func (x *exchange) disposition(attachment bool, name string) string {
+	if given := x.query.Get("filename"); given != "" {
+		name = given
+	}
+	kind := "inline"
+	if attachment || x.query.Get("download") == "true" {
+		kind = "attachment"
+	} else if name == "" {
+		return ""
+	}
+	if name == "" {
+		return kind
+	}
+	name = strings.ToValidUTF8(name[:min(len(name), maxFilename)], "")
+	ascii := strings.Map(func(c rune) rune {
+		if unsafeInHeader(c) || strings.ContainsRune(`"\/%`, c) {
+			return '_'
+		}
+		return c
+	}, name)
+	return kind + `; filename="` + ascii + `"; filename*=UTF-8''` + escapeAll(name)
+}
+
+// unescape decodes a path that may or may not be percent-encoded.
+func unescape(path string) string {
+	if decoded, err := url.PathUnescape(path); err == nil {
+		return decoded
+	}
+	return path
+}

@@ -1,0 +1,189 @@
+package upstream
+
+import (
+	"cmp"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	dialTimeout   = 5 * time.Second
+	idleTimeout   = 90 * time.Second
+	maxHeaderSize = 64 << 10
+	maxRedirects  = 5
+	maxErrorBody  = 16 << 10 // read and dropped, to keep the connection
+)
+
+// HTTPOptions configure an HTTPStore or a Router.
+type HTTPOptions struct {
+	// URL is the base, without /ipfs or /routing/v1.
+	URL *url.URL
+	// Header is sent with every request to URL's own host, and to no other.
+	Header http.Header
+	// MaxConns is how many connections are kept open. The default is 256.
+	MaxConns int
+	// PublicOnly refuses to connect to loopback, private and link-local
+	// addresses, for a URL that came from a stranger.
+	PublicOnly bool
+}
+
+// A client makes requests below one base URL. It follows redirects itself,
+// because net/http would pass most credentials on to another host.
+type client struct {
+	base      *url.URL
+	header    atomic.Pointer[http.Header]
+	transport *http.Transport
+	byAddress atomic.Bool // ask localhost by its address
+}
+
+func newClient(opts HTTPOptions) *client {
+	dialer := &net.Dialer{Timeout: dialTimeout}
+	c := &client{base: opts.URL, transport: &http.Transport{
+		Proxy:                  http.ProxyFromEnvironment,
+		DialContext:            dialer.DialContext,
+		ForceAttemptHTTP2:      true,
+		HTTP2:                  &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
+		TLSHandshakeTimeout:    dialTimeout,
+		IdleConnTimeout:        idleTimeout,
+		MaxIdleConns:           cmp.Or(opts.MaxConns, 256),
+		MaxIdleConnsPerHost:    cmp.Or(opts.MaxConns, 256),
+		MaxResponseHeaderBytes: maxHeaderSize,
+		DisableCompression:     true,
+	}}
+	if opts.PublicOnly {
+		dialer.Control = refusePrivate
+		c.transport.Proxy = nil // a proxy would dial for us, unguarded
+	}
+	c.header.Store(&opts.Header)
+	return c
+}
+
+// A call is one request below the base URL.
+type call struct {
+	method   string
+	path     string // not escaped
+	query    string
+	accept   string
+	heldOnly bool
+}
+
+// do returns the answer if it is a 200, with its body decoded.
+func (c *client) do(ctx context.Context, call call) (*http.Response, error) {
+	target := *c.base
+	target.Path, target.RawPath = strings.TrimSuffix(target.Path, "/")+call.path, ""
+	if target.RawQuery != "" && call.query != "" {
+		target.RawQuery += "&"
+	}
+	target.RawQuery += call.query
+
+	next := &target
+	for range maxRedirects + 1 {
+		res, err := c.transport.RoundTrip(c.request(ctx, call, next))
+		if err != nil {
+			return nil, withoutAddresses(err)
+		}
+		if res.StatusCode == http.StatusOK {
+			return res, decode(res)
+		}
+		discard(res)
+		location := res.Header.Get("Location")
+		if res.StatusCode/100 != 3 || location == "" {
+			return nil, classify(res, call.heldOnly)
+		}
+		if next, err = next.Parse(location); err != nil {
+			return nil, errors.New("redirected to a malformed URL")
+		}
+	}
+	return nil, errors.New("redirected too often")
+}
+
+func (c *client) request(ctx context.Context, call call, target *url.URL) *http.Request {
+	req := &http.Request{Method: call.method, URL: target, Header: http.Header{
+		"Accept":     {call.accept},
+		"User-Agent": {"sluice"},
+	}}
+	if call.heldOnly {
+		req.Header["Cache-Control"] = []string{"only-if-cached"}
+	}
+	// Kubo sends a request for localhost on to <cid>.ipfs.localhost, which few
+	// resolvers know. Follow it once, and ask by address from then on.
+	if c.base.Hostname() == "localhost" && target.Port() == c.base.Port() {
+		if strings.HasSuffix(target.Hostname(), ".localhost") {
+			same := *target
+			same.Host = c.base.Host
+			req.URL, req.Host = &same, target.Host
+			c.byAddress.Store(true)
+		} else if target.Host == c.base.Host && c.byAddress.Load() {
+			req.Host = strings.Replace(target.Host, "localhost", "127.0.0.1", 1)
+		}
+	}
+	if req.URL.Scheme == c.base.Scheme && req.URL.Host == c.base.Host {
+		for name, values := range *c.header.Load() {
+			req.Header[name] = values
+		}
+		req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
+	}
+	return req.WithContext(ctx)
+}
+
+// decode undoes gzip, which some servers apply unasked.
+func decode(res *http.Response) error {
+	if res.Request.Method == http.MethodHead || !strings.EqualFold(res.Header.Get("Content-Encoding"), "gzip") {
+		return nil
+	}
+	plain, err := gzip.NewReader(res.Body)
+	if err != nil {
+		res.Body.Close()
+		return fmt.Errorf("bad gzip: %w", withoutAddresses(err))
+	}
+	res.ContentLength = -1
+	res.Body = struct {
+		io.Reader
+		io.Closer
+	}{plain, res.Body}
+	return nil
+}
+
+// discard reads a short body to its end, so that its connection is kept. It
+// does not wait long for one that does not come.
+func discard(res *http.Response) {
+	body := res.Body
+	timer := time.AfterFunc(time.Second, func() { body.Close() })
+	defer timer.Stop()
+	_, _ = io.CopyN(io.Discard, body, maxErrorBody)
+	body.Close()
+}
+
+var errTooLarge = errors.New("too large")
+
+// readBody reads and closes a body of at most limit bytes.
+func readBody(res *http.Response, limit int64) ([]byte, error) {
+	defer res.Body.Close()
+	if res.ContentLength > limit {
+		return nil, errTooLarge
+	}
+	if res.ContentLength >= 0 {
+		data := make([]byte, res.ContentLength)
+		_, err := io.ReadFull(res.Body, data)
+		return data, withoutAddresses(err)
+	}
+	data, err := io.ReadAll(io.LimitReader(res.Body, limit+1))
+	if int64(len(data)) > limit {
+		return nil, errTooLarge
+	}
+	return data, withoutAddresses(err)
+}
+
+func mediaType(res *http.Response) string {
+	name, _, _ := strings.Cut(res.Header.Get("Content-Type"), ";")
+	return strings.ToLower(strings.TrimSpace(name))
+}

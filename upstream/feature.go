@@ -1,0 +1,70 @@
+package upstream
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// featureRetry is how long a gateway is not asked for what it does not offer.
+	featureRetry = 10 * time.Minute
+	// conclusive is the weight of evidence that a gateway lacks a feature.
+	conclusive = 3
+)
+
+// A feature is something that a gateway may or may not offer, such as CARs.
+// The zero value is one that has not been tried.
+type feature struct {
+	mu       sync.Mutex
+	works    bool
+	offUntil time.Time
+	doubt    string // the key of a block that it failed for, unexplained
+	weight   int    // of that failure
+	evidence int
+}
+
+func (f *feature) known() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.works
+}
+
+func (f *feature) worthTrying() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.works || time.Now().After(f.offUntil)
+}
+
+func (f *feature) worked() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.works, f.doubt = true, ""
+}
+
+func (f *feature) refused() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.works, f.offUntil = false, time.Now().Add(featureRetry)
+}
+
+// failedFor notes a failure that may be the block's or the feature's. It weighs
+// conclusive if nothing else, such as a path, can be to blame.
+func (f *feature) failedFor(key string, weight int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.doubt, f.weight = key, weight
+}
+
+// doneWithout notes that a block came by other means. If the feature failed
+// for that very block, that counts against the feature.
+func (f *feature) doneWithout(key string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.doubt != key {
+		return
+	}
+	f.doubt = ""
+	if f.evidence += f.weight; f.evidence >= conclusive {
+		f.works, f.offUntil, f.evidence = false, time.Now().Add(featureRetry), 0
+	}
+}

@@ -1,0 +1,140 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+)
+
+const (
+	rawType    = "application/vnd.ipld.raw"
+	carType    = "application/vnd.ipld.car"
+	recordType = "application/vnd.ipfs.ipns-record"
+
+	maxRecordSize = 10 << 10 // from the IPNS specification
+)
+
+// An HTTPStore gets blocks from a trustless gateway. It learns from the
+// answers whether the gateway offers raw blocks, CARs or both.
+type HTTPStore struct {
+	client   *client
+	raw, car feature
+	head     feature
+	// saysNotHeld is set once the gateway has shown that it honours
+	// only-if-cached, so that a slow answer to it is no search.
+	saysNotHeld atomic.Bool
+}
+
+// NewHTTP returns a store for the gateway at opts.URL.
+func NewHTTP(opts HTTPOptions) *HTTPStore {
+	return &HTTPStore{client: newClient(opts)}
+}
+
+// SetHeader replaces HTTPOptions.Header, as when a credential is rotated.
+func (s *HTTPStore) SetHeader(header http.Header) { s.client.header.Store(&header) }
+
+// Close closes the connections that are idle.
+func (s *HTTPStore) Close() error {
+	s.client.transport.CloseIdleConnections()
+	return nil
+}
+
+// Get implements Store. The gateway may search for the block.
+func (s *HTTPStore) Get(ctx context.Context, c cid.Cid) (block.Block, error) {
+	return s.get(ctx, c, false)
+}
+
+// Stat implements Store. A gateway that would have to search gives ErrNotHeld.
+func (s *HTTPStore) Stat(ctx context.Context, c cid.Cid) error {
+	if s.head.worthTrying() && s.raw.worthTrying() {
+		res, err := s.do(ctx, rawCall(http.MethodHead, c, true))
+		if err == nil {
+			return res.Body.Close()
+		}
+		if !s.mayNeedOtherFormat(err) {
+			return err
+		}
+		s.head.refused()
+	}
+	_, err := s.get(ctx, c, true)
+	return err
+}
+
+func (s *HTTPStore) get(ctx context.Context, c cid.Cid, heldOnly bool) (block.Block, error) {
+	if !s.raw.worthTrying() {
+		return s.getByCAR(ctx, c, heldOnly)
+	}
+	b, err := s.getRaw(ctx, c, heldOnly)
+	if err == nil {
+		s.raw.worked()
+		s.car.doneWithout(b.Key())
+	}
+	if !s.mayNeedOtherFormat(err) {
+		return b, err
+	}
+	b, carErr := s.getByCAR(ctx, c, heldOnly)
+	if carErr == nil {
+		s.raw.refused()
+	}
+	if errors.Is(carErr, ErrUnsupported) {
+		return b, err
+	}
+	return b, carErr
+}
+
+// mayNeedOtherFormat reports whether err may be how a gateway that has never
+// sent a raw block says that it offers CARs only.
+func (s *HTTPStore) mayNeedOtherFormat(err error) bool {
+	return errors.Is(err, ErrUnsupported) ||
+		errors.Is(err, block.ErrNotFound) && s.car.known() && !s.raw.known()
+}
+
+func (s *HTTPStore) getRaw(ctx context.Context, c cid.Cid, heldOnly bool) (block.Block, error) {
+	res, err := s.do(ctx, rawCall(http.MethodGet, c, heldOnly))
+	if err != nil {
+		return block.Block{}, err
+	}
+	if mediaType(res) == carType {
+		res.Body.Close()
+		return block.Block{}, fmt.Errorf("%w (a CAR in place of a raw block)", ErrUnsupported)
+	}
+	return readBlock(res, c)
+}
+
+func readBlock(res *http.Response, c cid.Cid) (block.Block, error) {
+	data, err := readBody(res, block.MaxSize)
+	if errors.Is(err, errTooLarge) {
+		err = fmt.Errorf("%w: more than %d bytes for %s", block.ErrMismatch, block.MaxSize, c)
+	}
+	if err != nil {
+		return block.Block{}, err
+	}
+	return block.New(c, data)
+}
+
+func rawCall(method string, c cid.Cid, heldOnly bool) call {
+	return call{method: method, path: "/ipfs/" + c.String(), query: "format=raw", accept: rawType, heldOnly: heldOnly}
+}
+
+func (s *HTTPStore) do(ctx context.Context, call call) (*http.Response, error) {
+	res, err := s.client.do(ctx, call)
+	if errors.Is(err, ErrNotHeld) {
+		s.saysNotHeld.Store(true)
+	}
+	return res, err
+}
+
+// record returns the bytes of an IPNS record, which the caller must validate.
+func (c *client) record(ctx context.Context, path, query string) ([]byte, error) {
+	res, err := c.do(ctx, call{method: http.MethodGet, path: path, query: query, accept: recordType})
+	if err != nil {
+		return nil, err
+	}
+	return readBody(res, maxRecordSize)
+}

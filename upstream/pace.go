@@ -1,0 +1,65 @@
+package upstream
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	firstSpan  = 2 << 20 // until the link has been measured
+	maxSpan    = 4 << 20
+	scarceSpan = 8 << 20 // where it is requests that are rationed
+
+	minSpanTime = 10 * time.Millisecond
+	rateMemory  = 16 << 20 // bytes over which the transfer rate fades
+	minMeasured = 1 << 20
+)
+
+// pace keeps what an upstream's answers show of its speed.
+type pace struct {
+	latency, deviation time.Duration // smoothed, as TCP smooths its round trip
+	roundTrip          time.Duration // the shortest recent wait for headers
+
+	// The transfer rate is bytes/seconds. Only time in which a body was
+	// arriving counts, and it counts once however many were.
+	bytes, seconds float64
+	lastArrival    time.Time
+}
+
+func (p *pace) took(d time.Duration) {
+	if p.latency == 0 {
+		p.latency, p.deviation = d, d/4
+		return
+	}
+	p.deviation += ((d - p.latency).Abs() - p.deviation) / 8
+	p.latency += (d - p.latency) / 8
+}
+
+func (p *pace) headersAfter(d time.Duration) {
+	if p.roundTrip == 0 || d < p.roundTrip {
+		p.roundTrip = d
+	} else {
+		p.roundTrip += (d - p.roundTrip) / 1024
+	}
+}
+
+// arrived notes n bytes of a body that were on their way from since until now.
+func (p *pace) arrived(n int, since, now time.Time) {
+	if since.Before(p.lastArrival) {
+		since = p.lastArrival
+	}
+	fade := math.Exp(-float64(n) / rateMemory)
+	p.bytes = p.bytes*fade + float64(n)
+	p.seconds = p.seconds*fade + max(now.Sub(since).Seconds(), 0)
+	p.lastArrival = now
+}
+
+// span is how much one CAR should bring: a quarter of what the link holds. The
+// limiter then has several requests to steer with, and a small request never
+// queues behind more than it would behind raw blocks.
+func (p *pace) span() int64 {
+	if p.bytes < minMeasured || p.seconds == 0 {
+		return firstSpan
+	}
+	return int64(min(p.bytes/p.seconds*max(p.roundTrip/4, minSpanTime).Seconds(), maxSpan))
+}

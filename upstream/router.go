@@ -1,0 +1,190 @@
+package upstream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+)
+
+const (
+	gatewayProtocol = "transport-ipfs-gateway-http"
+	ndjsonType      = "application/x-ndjson"
+
+	maxRouterAnswer = 1 << 20
+	maxProviders    = 8 // taken from one answer
+
+	// moreProviders is how long a streaming answer is read after its first
+	// provider. A router may keep it open for as long as it searches.
+	moreProviders = 250 * time.Millisecond
+)
+
+// A Router finds gateways that hold a CID, by Delegated Routing V1.
+type Router struct{ client *client }
+
+// NewRouter returns a client of the router at opts.URL.
+func NewRouter(opts HTTPOptions) *Router { return &Router{client: newClient(opts)} }
+
+// Close closes the connections that are idle.
+func (r *Router) Close() error {
+	r.client.transport.CloseIdleConnections()
+	return nil
+}
+
+// Record returns the bytes of an IPNS record, which the caller must validate.
+func (r *Router) Record(ctx context.Context, name string) ([]byte, error) {
+	return r.client.record(ctx, "/routing/v1/ipns/"+name, "")
+}
+
+// Providers returns the base URLs of a few gateways that announce c. They come
+// from strangers: see HTTPOptions.PublicOnly. Finding none is no error.
+func (r *Router) Providers(ctx context.Context, c cid.Cid) ([]*url.URL, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	res, err := r.client.do(ctx, call{
+		method: http.MethodGet,
+		path:   "/routing/v1/providers/" + cid.NewCidV1(c.Type(), c.Hash()).String(),
+		query:  "filter-protocols=" + gatewayProtocol,
+		accept: ndjsonType + ", application/json;q=0.9",
+	})
+	if errors.Is(err, block.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer res.Body.Close()
+	return readProviders(res.Body, mediaType(res) == ndjsonType, func() { time.AfterFunc(moreProviders, cancel) })
+}
+
+// readProviders reads record by record, so that an answer that is cut short,
+// by its sender or by the cap on its size, still gives what it began with.
+func readProviders(r io.Reader, ndjson bool, onFound func()) (found []*url.URL, err error) {
+	body := &io.LimitedReader{R: r, N: maxRouterAnswer}
+	records := json.NewDecoder(body)
+	if !ndjson {
+		err = openProviderList(records)
+	}
+	for err == nil && len(found) < maxProviders && (ndjson || records.More()) {
+		var record struct {
+			Protocol         string // of the schemas that came before "peer"
+			Protocols, Addrs []string
+		}
+		err = records.Decode(&record)
+		if _, unknownSchema := errors.AsType[*json.UnmarshalTypeError](err); unknownSchema {
+			err = nil
+		} else if record.Protocol == gatewayProtocol || slices.Contains(record.Protocols, gatewayProtocol) {
+			if found = appendGateway(found, record.Addrs); len(found) == 1 {
+				onFound()
+			}
+		}
+	}
+	if err == nil || len(found) > 0 || errors.Is(err, io.EOF) || body.N == 0 {
+		return found, nil
+	}
+	return nil, fmt.Errorf("malformed answer: %w", withoutAddresses(err))
+}
+
+// openProviderList reads up to the first element of {"Providers": [...]}.
+func openProviderList(d *json.Decoder) error {
+	if token, err := d.Token(); err != nil || token != json.Delim('{') {
+		return errors.Join(err, errors.New("no JSON object"))
+	}
+	for d.More() {
+		key, err := d.Token()
+		if err != nil {
+			return err
+		}
+		if key == "Providers" {
+			if token, err := d.Token(); err != nil || token == json.Delim('[') {
+				return err
+			}
+			break
+		}
+		if err := d.Decode(new(json.RawMessage)); err != nil {
+			return err
+		}
+	}
+	return io.EOF
+}
+
+// appendGateway adds one address of a provider, by https if it has one.
+func appendGateway(found []*url.URL, addrs []string) []*url.URL {
+	var best *url.URL
+	for _, addr := range addrs {
+		if u := gatewayURL(addr); u != nil && (best == nil || best.Scheme < u.Scheme) {
+			best = u
+		}
+	}
+	if best == nil || slices.ContainsFunc(found, func(u *url.URL) bool { return *u == *best }) {
+		return found
+	}
+	return append(found, best)
+}
+
+// gatewayURL turns a multiaddr such as /dns/example.com/tcp/443/tls/http into
+// a URL, or returns nil if it is not that of an HTTP server.
+func gatewayURL(multiaddr string) *url.URL {
+	var u url.URL
+	var host, port string
+	secure := false
+	parts := strings.Split(strings.TrimPrefix(multiaddr, "/"), "/")
+	for i := 0; i < len(parts); i++ {
+		protocol := parts[i]
+		if protocol == "tls" || protocol == "https" {
+			secure = true
+		}
+		if protocol == "http" || protocol == "https" {
+			u.Scheme = "http"
+		}
+		if protocol == "tls" || protocol == "https" || protocol == "http" {
+			continue
+		}
+		if i++; i == len(parts) {
+			return nil
+		}
+		switch value := parts[i]; protocol {
+		case "ip4", "ip6", "dns", "dns4", "dns6", "sni":
+			host = value
+		case "tcp":
+			port = value
+		case "http-path":
+			path, _ := url.PathUnescape(value)
+			u.Path = "/" + strings.Trim(path, "/")
+		case "p2p":
+		default:
+			return nil
+		}
+	}
+	if u.Scheme == "" || !plausibleHost(host) {
+		return nil
+	}
+	if secure {
+		u.Scheme = "https"
+	}
+	if port == "" {
+		port = map[bool]string{false: "80", true: "443"}[secure]
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return nil
+	}
+	u.Host = net.JoinHostPort(host, port)
+	return &u
+}
+
+func plausibleHost(host string) bool {
+	const hostCharacters = "abcdefghijklmnopqrstuvwxyz0123456789.-_"
+	return net.ParseIP(host) != nil ||
+		host != "" && len(host) <= 253 && strings.Trim(strings.ToLower(host), hostCharacters) == ""
+}

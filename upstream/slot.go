@@ -1,0 +1,189 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"net/http/httptrace"
+	"time"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/limiter"
+)
+
+const (
+	// A request is taken for a search when it has no headers after
+	// searchAfter, though a later one has been answered. After stuckAfter it
+	// leaves the limiter whatever it is. Both grow with the upstream's latency.
+	searchAfter = 250 * time.Millisecond
+	stuckAfter  = 3 * time.Second
+
+	minTimedBody = 32 << 10 // a smaller one arrives with its headers
+)
+
+// A Slot is the right to make one request. Exactly one of Get, Stat, Stream
+// and Record must be called, and frees it.
+type Slot struct {
+	// OnDetach, if set before the request, is called if the request takes so
+	// long that it is moved to the search lane.
+	OnDetach func()
+
+	store   *LimitedStore
+	purpose Purpose
+	trial   bool
+	start   time.Time
+	bytes   int64
+
+	// These are guarded by the store's mutex.
+	permit   *limiter.Permit // nil in the search lane
+	detached bool
+	cancel   context.CancelCauseFunc
+	overdue  *time.Timer
+	sent     time.Time // when it had a connection
+	heard    time.Time // when its headers, or its latest block, arrived
+}
+
+// Get gets one block.
+func (s *Slot) Get(ctx context.Context, c cid.Cid) (b block.Block, err error) {
+	ctx = s.begin(ctx)
+	if gateway := s.store.gateway; gateway != nil {
+		b, err = gateway.get(ctx, c, s.purpose.HeldOnly)
+	} else {
+		b, err = s.store.store.Get(ctx, c)
+	}
+	if err == nil {
+		s.arrived(b, len(b.Data()) >= minTimedBody)
+	}
+	return b, s.end(ctx, result{err: err, cid: c, verified: err == nil})
+}
+
+// Stat asks whether the upstream holds a block.
+func (s *Slot) Stat(ctx context.Context, c cid.Cid) error {
+	ctx = s.begin(ctx)
+	return s.end(ctx, result{err: s.store.store.Stat(ctx, c), cid: c})
+}
+
+// Span returns how many bytes to ask for in one CAR, or 0 if the upstream is
+// not to be asked for one. If it is positive, Stream should follow.
+func (s *Slot) Span() int64 {
+	store := s.store
+	if store.gateway == nil || !store.gateway.car.worthTrying() {
+		return 0
+	}
+	store.mu.Lock()
+	defer store.mu.Unlock()
+	if store.rationed {
+		return scarceSpan
+	}
+	return max(store.pace.span(), 1)
+}
+
+// Stream asks for a CAR, and yields each of its blocks once it is verified,
+// until yield reports false. A CAR may lack blocks and still give no error.
+// ErrUnsupported means that Get may do better.
+func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) bool) error {
+	ctx = s.begin(ctx)
+	gateway, err, blocks := s.store.gateway, ErrUnsupported, 0
+	if gateway != nil {
+		err = gateway.stream(ctx, want, s.purpose.HeldOnly, func(b block.Block) bool {
+			blocks++
+			s.arrived(b, true)
+			return yield(b)
+		})
+		if blocks == 0 && ctx.Err() == nil {
+			err = gateway.explainEmptyCAR(want, err)
+		}
+	}
+	return s.end(ctx, result{err: err, cid: want.Root, verified: blocks > 0 && err == nil})
+}
+
+// Record gets the bytes of an IPNS record, which the caller must validate.
+func (s *Slot) Record(ctx context.Context, name string) (record []byte, err error) {
+	ctx, err = s.begin(ctx), block.ErrNotFound
+	if gateway := s.store.gateway; gateway != nil {
+		record, err = gateway.client.record(ctx, "/ipns/"+name, "format=ipns-record")
+	}
+	s.bytes = int64(len(record))
+	_, status := errors.AsType[statusError](err) // Kubo's 500 for a name that it cannot resolve
+	return record, s.end(ctx, result{err: err, excused: status})
+}
+
+func (s *Slot) begin(ctx context.Context) context.Context {
+	store := s.store
+	store.mu.Lock()
+	defer store.mu.Unlock()
+	ctx, s.cancel = context.WithCancelCause(ctx)
+	if s.permit != nil && store.opts.Fixed <= 0 {
+		s.overdue = time.AfterFunc(max(searchAfter, 4*store.pace.latency), s.checkOverdue)
+	}
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: s.connected, GotFirstResponseByte: s.answered})
+}
+
+func (s *Slot) connected(httptrace.GotConnInfo) {
+	now := time.Now()
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	s.sent = now
+	if s.permit != nil {
+		s.permit.Begin(now)
+	}
+}
+
+func (s *Slot) answered() {
+	now, store := time.Now(), s.store
+	store.mu.Lock()
+	defer store.mu.Unlock()
+	s.heard = now
+	store.pace.headersAfter(now.Sub(s.sent))
+	if s.sent.After(store.overtaker) {
+		store.overtaker = s.sent
+	}
+}
+
+func (s *Slot) arrived(b block.Block, timed bool) {
+	now := time.Now()
+	s.bytes += int64(len(b.Data()))
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	if timed && !s.heard.IsZero() {
+		s.store.pace.arrived(len(b.Data()), s.heard, now)
+		s.heard = now
+	}
+}
+
+// checkOverdue keeps a request that hangs, or that the upstream is searching
+// for unasked, from holding a slot that other content needs.
+func (s *Slot) checkOverdue() {
+	if s.detach(time.Now()) {
+		s.store.signal()
+		if s.OnDetach != nil {
+			s.OnDetach()
+		}
+	}
+}
+
+func (s *Slot) detach(now time.Time) bool {
+	store := s.store
+	store.mu.Lock()
+	defer store.mu.Unlock()
+	if _, open := store.open[s]; !open {
+		return false
+	}
+	maySearch := store.gateway != nil && (!s.purpose.HeldOnly || !store.gateway.saysNotHeld.Load())
+	searching := maySearch && s.heard.IsZero() && !s.sent.IsZero() && store.overtaker.After(s.sent)
+	stuck := now.Sub(s.start) > max(stuckAfter, 8*store.pace.latency)
+	switch {
+	case (searching || stuck) && store.roomToSearch() && store.detached < store.ceiling/2:
+		s.permit.Release(now, limiter.Ignored)
+		s.permit, s.detached = nil, true
+		store.searches++
+		store.detached++
+		return true
+	case searching && s.purpose.Refusable && !store.roomToSearch():
+		s.cancel(ErrSearchesFull)
+	default:
+		s.overdue.Reset(searchAfter)
+	}
+	return false
+}
