@@ -57,6 +57,7 @@ type Limiter struct {
 	limit    int
 	inFlight int
 	begun    int    // permits in flight whose Begin has been called
+	ended    int    // permits released so far
 	model    *model // nil for a fixed limit
 	onChange func(Change)
 }
@@ -100,6 +101,7 @@ type Permit struct {
 	limiter  *Limiter
 	start    time.Time
 	load     int     // requests under way when this one began
+	passed   int     // requests that ended while it ran, itself included
 	setup    int     // permits that were still setting up then
 	window   *window // the window that measures this request, if one does
 	halvings int     // how often the limit had been halved before it
@@ -115,11 +117,11 @@ func (l *Limiter) TryAcquire(now time.Time) *Permit {
 		return nil
 	}
 	l.inFlight++
-	p := &Permit{limiter: l, start: now, load: l.inFlight}
+	p := &Permit{limiter: l, start: now, load: l.inFlight, passed: -l.ended}
 	if m := l.model; m != nil {
 		p.halvings = m.halvings
 		// Only a request that takes the last slot shows what the limit does.
-		if l.inFlight == l.limit && m.window.enlist() {
+		if l.inFlight == l.limit && m.window.enlist(now) {
 			p.window = m.window
 		}
 	}
@@ -137,7 +139,7 @@ func (p *Permit) Begin(now time.Time) {
 	}
 	p.begun = true
 	l.begun++
-	p.start, p.load, p.setup = now, l.begun, l.inFlight-l.begun
+	p.start, p.load, p.setup, p.passed = now, l.begun, l.inFlight-l.begun, -l.ended
 }
 
 // Release frees the slot. Calls after the first do nothing.
@@ -150,6 +152,8 @@ func (p *Permit) Release(now time.Time, outcome Outcome) {
 	}
 	p.released = true
 	l.inFlight--
+	l.ended++
+	p.passed += l.ended
 	if p.begun {
 		l.begun--
 	}

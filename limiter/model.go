@@ -19,12 +19,14 @@ const (
 	minBase = 0.003
 
 	startupRise = 1.25 // latency over base that ends start-up
+	probeRoom   = 1.15 // pipe over limit that shows a probe not to have queued
 	probeRise   = 4    // latency over base that calls for a probe
 
 	// Probes are due at wall-clock multiples of probeEvery, without jitter.
 	// Limiters that share a link see its true latency only if all back off
 	// together.
 	probeEvery = 30 * time.Second
+	probeSoon  = 2 * time.Second // the same, for a first probe that is needed early
 	// probeRarity is the fewest base latencies between such probes, which keeps
 	// them cheap where an answer takes seconds.
 	probeRarity = 60
@@ -53,7 +55,7 @@ type model struct {
 	window    *window
 	history   []sample // the latest last
 	base      float64  // lowest mean latency since the last probe, in seconds
-	peak      int      // highest limit since the last probe
+	peak      int      // highest limit confirmed since the last probe
 	resume    int      // the limit before the probe under way
 	lowest    float64  // latency that it has seen
 	probeAt   time.Time
@@ -77,8 +79,9 @@ func (m *model) observe(now time.Time, limit int, p *Permit, outcome Outcome) (i
 		last := m.history[len(m.history)-1]
 		m.holdUntil = now.Add(time.Duration(probeHold * last.latency * float64(time.Second)))
 		if m.phase == cruising {
-			m.window = newWindow(shortWindow, last.noise)
-			return m.probe(limit)
+			limit, reason := m.probe(limit)
+			m.measure(limit, last.noise)
+			return limit, reason
 		}
 	}
 	if p.window == m.window {
@@ -92,31 +95,42 @@ func (m *model) observe(now time.Time, limit int, p *Permit, outcome Outcome) (i
 	var reason Reason
 	switch m.phase {
 	case starting:
-		limit, reason = m.start(limit, s)
+		limit, reason = m.start(now, limit, s)
 	case cruising:
 		limit, reason = m.cruise(limit, s)
 	case probing:
 		limit, reason = m.probed(now, limit, s)
 	}
-	if m.phase == cruising {
-		m.window = newWindow(longWindow, s.noise)
-	} else {
-		m.window = newWindow(shortWindow, s.noise)
-	}
+	m.measure(limit, s.noise)
 	return limit, reason
+}
+
+// measure starts the next window. A probe's is short, since it costs throughput.
+func (m *model) measure(limit int, noise float64) {
+	switch m.phase {
+	case starting:
+		m.window = newWindow(shortWindow, noise)
+	case cruising:
+		m.window = newWindow(longWindow, noise)
+	case probing:
+		m.window = newWindow(min(shortWindow, limit+2), noise)
+	}
 }
 
 // start doubles the limit until answers slow down. Unlike the estimate, it
 // need not wait for the new slots' connections to be set up.
-func (m *model) start(limit int, s sample) (int, Reason) {
+func (m *model) start(now time.Time, limit int, s sample) (int, Reason) {
+	if len(m.history) == 1 && s.noise > 1 {
+		m.base, m.history = 0, nil // so short a window can have been lucky
+	}
 	slower := m.base > 0 && s.latency > startupRise*max(m.base, minBase)
 	m.remember(s)
-	switch {
-	case !slower && limit < m.ceiling:
+	if !slower && limit < m.ceiling {
 		return min(2*limit, m.ceiling), Startup
-	case slower && len(m.history) == 2:
-		// The first doubling already queued, so the first window may have too.
-		return m.probe(limit)
+	}
+	// If the first doubling already queued, the first window may have too.
+	if soon := now.Truncate(probeSoon).Add(2 * probeSoon); slower && len(m.history) == 2 && soon.Before(m.probeAt) {
+		m.probeAt = soon
 	}
 	m.phase = cruising
 	return m.estimate(limit), Estimate
@@ -133,8 +147,9 @@ func (m *model) cruise(limit int, s sample) (int, Reason) {
 	}
 	// A round trip that has grown a little looks like a narrower pipe, and
 	// each cut would lower throughput and so call for the next.
-	m.peak = max(m.peak, limit)
-	return max(m.estimate(limit), m.capped(m.peak*3/4)), Estimate
+	estimate := m.estimate(limit)
+	m.peak = max(m.peak, min(limit, estimate))
+	return max(estimate, m.capped(m.peak*3/4)), Estimate
 }
 
 // probeDue reports whether the regular probe starts now. It does not wait for
@@ -155,12 +170,14 @@ func (m *model) probeDue(now time.Time, limit int, p *Permit) bool {
 // probe lowers the limit so far that nothing queues.
 func (m *model) probe(limit int) (int, Reason) {
 	m.phase, m.resume, m.lowest = probing, limit, math.Inf(1)
-	return m.probeLimit(), Probe
+	return m.partOfPipe(2.0 / 3), Probe
 }
 
-func (m *model) probeLimit() int {
-	pipe := min(float64(m.resume), m.throughput()*max(m.base, minBase))
-	return min(max(int(pipe/2), minProbe), m.resume)
+// pipe returns how many requests can be under way without any of them queueing.
+func (m *model) pipe() float64 { return m.throughput() * max(m.base, minBase) }
+
+func (m *model) partOfPipe(part float64) int {
+	return min(max(int(math.Round(part*min(float64(m.resume), m.pipe()))), minProbe), m.resume)
 }
 
 // probed takes a probe's latency for the base, and probes again if that shows
@@ -168,7 +185,7 @@ func (m *model) probeLimit() int {
 func (m *model) probed(now time.Time, limit int, s sample) (int, Reason) {
 	m.lowest = min(m.lowest, s.latency)
 	m.base = m.lowest
-	if lower := m.probeLimit(); 3*lower < 2*limit {
+	if lower := m.partOfPipe(0.5); m.pipe() < probeRoom*float64(limit) && lower < limit {
 		return lower, Probe
 	}
 	if now.Before(m.holdUntil) {
@@ -186,7 +203,10 @@ func (m *model) estimate(last int) int {
 	for _, s := range m.history[max(len(m.history)-3, 0):] {
 		setup = min(setup, s.setup)
 	}
-	estimate := int(math.Round(gain*m.throughput()*max(m.base, minBase) + setup))
+	estimate := int(math.Round(gain*m.pipe() + setup))
+	if estimate > last && 5*estimate < 6*last {
+		estimate = last // with the gain, a little more would only queue
+	}
 	return m.capped(min(max(estimate, minEstimate), 2*last, m.ceiling))
 }
 
@@ -200,9 +220,13 @@ func (m *model) remember(s sample) {
 	}
 }
 
-func (m *model) throughput() (highest float64) {
+// throughput returns the highest that is remembered, but a window that stands
+// alone counts only while it is the latest.
+func (m *model) throughput() float64 {
+	var highest, second, latest float64
 	for _, s := range m.history {
-		highest = max(highest, s.throughput)
+		latest = s.throughput
+		highest, second = max(highest, latest), max(second, min(highest, latest))
 	}
-	return highest
+	return max(second, latest)
 }

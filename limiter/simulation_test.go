@@ -2,6 +2,7 @@ package limiter_test
 
 import (
 	"cmp"
+	"flag"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -16,6 +17,8 @@ type situation struct {
 	length   time.Duration // 2 min if unset
 	fixed    []int         // the fixed limits to beat, if not the usual ones
 }
+
+var seed = flag.Uint64("seed", 1, "of the simulation")
 
 // changeAt is when conditions change, and when measuring starts.
 const changeAt = 30 * time.Second
@@ -84,8 +87,8 @@ var situations = []situation{
 }
 
 // run returns the result from the change on, and that of one more minute.
-func (s situation) run(newLimiter func() *limiter.Limiter) (whole, settled result) {
-	w := &world{at: s.at, random: rand.New(rand.NewPCG(1, 2))}
+func (s situation) run(seed uint64, newLimiter func() *limiter.Limiter) (whole, settled result) {
+	w := &world{at: s.at, random: rand.New(rand.NewPCG(seed, 2))}
 	for range cmp.Or(s.limiters, 1) {
 		w.limiters = append(w.limiters, newLimiter())
 	}
@@ -104,10 +107,10 @@ func TestAdaptiveLimitKeepsUpWithTheBestFixedOne(t *testing.T) {
 			}
 			best := 0
 			for _, n := range s.fixed {
-				fixed, _ := s.run(func() *limiter.Limiter { return limiter.NewFixed(n) })
+				fixed, _ := s.run(*seed, func() *limiter.Limiter { return limiter.NewFixed(n) })
 				best = max(best, fixed.bytes)
 			}
-			got, settled := s.run(func() *limiter.Limiter { return limiter.NewAdaptive(limiter.Options{}) })
+			got, settled := s.run(*seed, func() *limiter.Limiter { return limiter.NewAdaptive(limiter.Options{}) })
 			goodput, refused := float64(got.bytes)/float64(best), float64(got.refused)/float64(got.sent)
 			t.Logf("goodput %.0f%%, latency %.1fx, then %.1fx, refused %.1f%%", 100*goodput, got.slowdown(), settled.slowdown(), 100*refused)
 			if goodput < 0.85 || settled.slowdown() > 4 || refused > 0.02 {

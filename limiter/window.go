@@ -7,6 +7,8 @@ const (
 	longWindow  = 20
 	maxWindow   = 100
 
+	// enlistTime is how long a window that noise has made large may take on members.
+	enlistTime = 3 * time.Second
 	// stragglerWait is how long a window that has 90% of its members back
 	// waits for the rest.
 	stragglerWait = 3 * time.Second
@@ -15,19 +17,19 @@ const (
 // A window is a group of requests that are measured together. Its members are
 // chosen as they start: choosing them as they finish would favour quick ones.
 type window struct {
-	size     int
-	enlisted int
-	back     int
-	quorumAt time.Time
+	size             int
+	enlisted         int
+	back             int
+	opened, quorumAt time.Time
 
 	latency, latencySquared float64 // sums, in seconds
-	load, setup             int     // sums
+	load, passed, setup     int     // sums
 }
 
 // A sample is the summary of a finished window.
 type sample struct {
 	latency    float64 // mean, in seconds
-	throughput float64 // requests a second, by Little's law
+	throughput float64 // requests a second
 	noise      float64 // variance of the latency over its squared mean
 	setup      float64 // mean number of slots busy with connecting
 }
@@ -37,8 +39,14 @@ func newWindow(atLeast int, noise float64) *window {
 	return &window{size: min(max(atLeast, int(50*noise)), maxWindow)}
 }
 
-func (w *window) enlist() bool {
-	if w.enlisted == w.size {
+func (w *window) enlist(now time.Time) bool {
+	if w.opened.IsZero() {
+		w.opened = now
+	}
+	if w.back >= longWindow && now.Sub(w.opened) > enlistTime {
+		w.size = w.enlisted
+	}
+	if w.enlisted >= w.size {
 		return false
 	}
 	w.enlisted++
@@ -56,6 +64,7 @@ func (w *window) finish(now time.Time, p *Permit, outcome Outcome) {
 	w.latency += latency
 	w.latencySquared += latency * latency
 	w.load += p.load
+	w.passed += p.passed
 	w.setup += p.setup
 	if w.quorumAt.IsZero() && w.back*10 >= w.size*9 {
 		w.quorumAt = now
@@ -66,12 +75,15 @@ func (w *window) complete(now time.Time) bool {
 	return w.back == w.size || !w.quorumAt.IsZero() && now.Sub(w.quorumAt) >= stragglerWait
 }
 
+// sample takes the throughput from the requests that were under way, by Little's
+// law, but from no more than did end meanwhile: a quick answer may have
+// overtaken a queue.
 func (w *window) sample() sample {
 	n := float64(w.back)
 	mean := w.latency / n
 	return sample{
 		latency:    mean,
-		throughput: float64(w.load) / w.latency,
+		throughput: float64(min(w.load, w.passed)) / w.latency,
 		noise:      max(w.latencySquared/n/(mean*mean)-1, 0),
 		setup:      float64(w.setup) / n,
 	}

@@ -9,7 +9,7 @@ const (
 	// burstTime is how long a queue may stand before it counts as an overload.
 	burstTime = 700 * time.Millisecond
 	// targetWait is how long New work waits during an overload.
-	targetWait = 100 * time.Millisecond
+	targetWait = 80 * time.Millisecond
 	// minQueue waits however slowly a lane drains, so that it never idles.
 	minQueue = 4
 	// calmTime without a refusal ends an overload.
@@ -57,7 +57,11 @@ func (p *Pool) admit(l *lane, now time.Time) *Refusal {
 	if p.queued[New]+p.queued[FollowUp] > p.opts.Depth {
 		return l.refuse(QueueFull, now, p.opts.Timeout)
 	}
-	overloaded := l.shedding(now) || now.Sub(l.standing) > burstTime
+	patience := burstTime
+	if 2*len(l.queues[New]) > p.opts.Depth {
+		patience /= 2 // or it would hold more than its clients wait for
+	}
+	overloaded := l.shedding(now) || now.Sub(l.standing) > patience
 	if overloaded && len(l.queues[New]) > max(minQueue, int(l.rate()*targetWait.Seconds())) {
 		l.refused = now
 		return l.refuse(Overloaded, now, p.opts.Timeout)

@@ -2,11 +2,15 @@ package cache
 
 import (
 	"sync"
+	"time"
 
 	"github.com/sluice-gateway/sluice/block"
 )
 
-const backlogBytes = 128 << 20
+const (
+	backlogBytes = 128 << 20
+	hungAfter    = 2 * time.Second
+)
 
 // A backlog holds blocks on their way to disk, where they can already be found.
 type backlog struct {
@@ -18,6 +22,7 @@ type backlog struct {
 	order   []blockID // not taken yet
 	bytes   int64
 	closed  bool
+	moved   time.Time // when a block last left
 }
 
 type waiting struct {
@@ -84,7 +89,15 @@ func (q *backlog) release(id blockID) bool {
 	w := q.waiting[id]
 	delete(q.waiting, id)
 	q.bytes -= footprint(w.block)
+	q.moved = time.Now()
 	return w.used
+}
+
+// lagging reports whether the backlog is half full, and still being worked on.
+func (q *backlog) lagging() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.bytes > backlogBytes/2 && time.Since(q.moved) < hungAfter
 }
 
 func (q *backlog) close() {

@@ -150,6 +150,11 @@ func (d *Disk) Touch(key string) {
 	}
 }
 
+// Lagging reports whether blocks come faster than a working disk takes them.
+// Whoever can wait should, so that none is dropped. A disk that is full, failing
+// or hung does not lag.
+func (d *Disk) Lagging() bool { return d.backlog.lagging() }
+
 // Put queues a block for writing, or drops it if the disk does not keep up.
 func (d *Disk) Put(b block.Block) {
 	if id := idOf(b.Key()); !d.index.has(id) {

@@ -104,6 +104,9 @@ type Source interface {
 	Underway(Selection) Bundle
 	// Fetch starts to get blocks, which are wanted in the order given.
 	Fetch([]*Want)
+	// Backlogged reports whether most wants still wait for their turn, so that
+	// to want more would bring nothing sooner.
+	Backlogged() bool
 	// Urge says that a reader now waits for what was wanted ahead.
 	Urge(*Want)
 	// Cancel withdraws a want.

@@ -43,9 +43,11 @@ type Visit struct {
 	via   Bundle // brings this block and those below it, up to reach
 	reach int64
 
-	want    *Want // while it is being fetched
-	err     error
-	charged int64 // against the budget
+	want     *Want // while it is being fetched
+	err      error
+	charged  int64 // against the budget
+	distance int64 // from the reader, when it was last looked at
+	dropped  bool
 }
 
 // A branch is a link to follow, and where it lies among its parent's bytes.

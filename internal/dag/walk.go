@@ -154,11 +154,12 @@ func (w *walk) await(ctx context.Context, v *Visit) error {
 	}
 
 	for first := true; ; first = false {
-		wants = w.readAhead(wants)
 		arrived := v.want == nil
 		if arrived {
-			w.awaited = nil
 			w.consume(v)
+		}
+		if wants = w.readAhead(wants); arrived {
+			w.awaited = nil
 		}
 		w.mu.Unlock()
 
@@ -190,5 +191,5 @@ func (w *walk) close() {
 	w.drop(w.awaited)
 	w.resize(0)
 	w.trim()
-	w.stack, w.awaited = nil, nil
+	w.stack, w.awaited, w.fresh = nil, nil, nil
 }

@@ -16,23 +16,24 @@ const (
 // has to wait for the network, and closes when the client is what is slow.
 type window struct {
 	size     int64
-	opened   bool  // whether it has ever been open
-	held     int64 // of the budget
-	consumed int64 // since the last review
-	waited   bool  // since the last review
-	slid     int64 // bytes read since the last look ahead
-	stale    bool  // whether there may be something new to read ahead
+	opened   bool     // whether it has ever been open
+	held     int64    // of the budget
+	consumed int64    // since the last review
+	waited   bool     // since the last review
+	slid     int64    // bytes read since the last look ahead
+	stale    bool     // whether it has grown since
+	fresh    []*Visit // blocks whose links have become known since
 	review   *time.Timer
 }
 
-// widen doubles the window, because the reader must wait for v.
+// widen doubles the window if it is why the reader must wait for v.
 func (w *walk) widen(v *Visit) {
 	least := int64(firstWindow)
 	if w.opened { // and closed again, for a slow client
 		least = 2 * min(w.weight(v.parent, v.Part, v.size), firstWindow)
 	}
 	w.waited, w.opened = true, true
-	if size := min(max(2*w.size, least), maxWindow); size != w.size {
+	if size := min(max(2*w.size, least), maxWindow); size != w.size && (w.size == 0 || !w.Source.Backlogged()) {
 		w.resize(size)
 		w.stale = true
 	}
@@ -42,7 +43,9 @@ func (w *walk) consume(v *Visit) {
 	n := max(int64(len(v.Block.Data())), minWeight)
 	w.consumed += n
 	w.slid += n
-	w.stale = w.stale || len(v.follow) > 0
+	if v.distance = 0; len(v.follow) > 0 && w.size > 0 {
+		w.fresh = append(w.fresh, v)
+	}
 }
 
 func (w *walk) resize(size int64) {

@@ -173,11 +173,8 @@ func (r *Retriever) abandon(a *attempt, blame bool) {
 			a.source.guessed(false)
 		}
 		a.cancel(cause)
-	case len(a.riders) > 0 || len(a.users) > 0:
-	case a.brought > 0: // its end may be on the way, and its connection is worth keeping
+	case len(a.riders) == 0 && len(a.users) == 0:
 		a.watchdog.Reset(lingerTime)
-	default:
-		a.cancel(nil)
 	}
 }
 

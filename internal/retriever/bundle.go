@@ -24,6 +24,10 @@ const (
 	// and the inner nodes that lead to it, and a block that overlaps its end.
 	carSlack = block.MaxSize + 256<<10
 
+	// unknownCost is the most that one block is taken to weigh. A larger declared
+	// size is that of the blocks below it.
+	unknownCost = 1 << 20
+
 	stashLife     = 5 * time.Second // from the end of its CAR
 	stashOverhead = 256             // bytes for each block
 	maxIdle       = 256             // blocks in a row that are of no use
@@ -52,19 +56,23 @@ func (b *bundle) Reach() int64 { return b.reach }
 func (r *Retriever) pack(a *attempt, f *fetch) int64 {
 	hints := f.hints
 	if f.noCAR || len(f.attempts) > 1 || hints.More == nil && f.neighbour == nil {
-		return hints.Size
+		return min(hints.Size, unknownCost)
 	}
 	span := a.slot.Span()
 	if span == 0 {
-		return hints.Size
+		return min(hints.Size, unknownCost)
 	}
 	if size := packSpan(a, f, span); size > 0 {
 		return size
 	}
-	if hints.More == nil || hints.Size > max(2*span, minReach) {
-		return hints.Size
+	size := hints.Size
+	switch large := size > max(2*span, minReach); {
+	case hints.More == nil, large && hints.More.Scope == dag.ScopeAll:
+		return min(size, unknownCost)
+	case large: // an inner node of a file, which may as well bring its first span
+		size = span
 	}
-	size := packSelection(a, *hints.More, hints.Size, span)
+	size = packSelection(a, *hints.More, size, span)
 	if size > 0 {
 		r.bundles[block.Key(a.car.Root)] = a
 	}

@@ -9,7 +9,9 @@ import (
 	"github.com/sluice-gateway/sluice/upstream"
 )
 
-// lingerTime is how long a CAR that has brought all that was wanted may take to end.
+// lingerTime is how long a request that nobody waits for may take to end by
+// itself. To cancel it costs its connection, and frees its slot while the
+// upstream may still be working on it.
 const lingerTime = 250 * time.Millisecond
 
 // run makes an attempt's request, on one of the pool's executors.

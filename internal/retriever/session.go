@@ -28,6 +28,7 @@ type Session struct {
 	admitted bool // it is past the point where it can be refused
 	wants    map[*dag.Want]*fetch
 	bundles  map[*attempt]struct{}
+	fromDisk int // bytes
 	backlog
 
 	began    time.Time // when it first needed an upstream

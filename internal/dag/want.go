@@ -1,0 +1,86 @@
+package dag
+
+import (
+	"errors"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+)
+
+// request returns the want for v, with the hints that its place allows.
+func (w *walk) request(v *Visit, ahead bool) *Want {
+	if w.arrival == nil {
+		w.arrival = make(chan struct{}, 1)
+	}
+	want := &Want{CID: v.CID, Ahead: ahead, Size: v.size, Via: v.via}
+	leaf := v.CID.Type() == cid.Raw
+	if v.inFile() && v.parent.Node.flaw == nil && v.size > 0 && v.size <= block.MaxSize && (leaf || v.whole()) {
+		want.File, want.Offset = v.parent.CID, v.offset
+	}
+	switch {
+	case leaf, v.inFile() && v.size > block.MaxSize && (!w.waited || v.distance >= maxWindow):
+	case v.inFile() && w.plan.Scope == ScopeEntity && v.to > max(v.from, 0):
+		bytes := Range{max(v.from, 0), min(v.to, v.size) - 1}
+		want.More = &Selection{Root: v.CID, Scope: ScopeEntity, Bytes: bytes}
+		want.Size = bytes.To - bytes.From + 1
+	case v.Part && v.parent.Node.Kind == Shard && w.plan.Scope == ScopeEntity:
+		want.More, want.Size = &Selection{Root: v.CID, Scope: ScopeEntity, Bytes: Whole}, 0
+	case w.plan.Scope == ScopeAll && v.size > 0:
+		want.More = &Selection{Root: v.CID, Scope: ScopeAll}
+	}
+	want.Done = func(b block.Block, bundle Bundle, err error) { w.deliver(v, want, b, bundle, err) }
+	v.want = want
+	return want
+}
+
+func (w *walk) deliver(v *Visit, want *Want, b block.Block, bundle Bundle, err error) {
+	var node *Node
+	if err == nil {
+		node = decode(want.CID, b.Data())
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if v.want != want {
+		return // dropped meanwhile
+	}
+	v.want, v.err = nil, err
+	if err == nil {
+		v.Block, v.Node = b, node
+		v.cameWith(bundle)
+		w.settle(v)
+	}
+	if v != w.awaited && len(v.follow) > 0 {
+		w.fresh = append(w.fresh, v)
+	}
+	if v == w.awaited || len(v.follow) > 0 {
+		select {
+		case w.arrival <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// settle expands a block that has arrived, and charges what it really weighs.
+// If its declared size was a lie and there is no room for it, it is let go
+// until the reader gets there, and reading ahead stops short of it.
+func (w *walk) settle(v *Visit) bool {
+	v.err = w.plan.expand(v)
+	if v == w.awaited {
+		return true
+	}
+	actual := max(int64(len(v.Block.Data())+linkWeight*len(v.Node.Links)), minWeight)
+	declared := v.charged
+	w.discharge(v)
+	if actual <= declared || w.held+actual <= 2*w.span() {
+		if w.charge(v, actual) {
+			return true
+		}
+	}
+	v.Block, v.Node, v.follow, v.below = block.Block{}, nil, nil, nil
+	v.err = errNoRoom
+	return false
+}
+
+// errNoRoom never reaches a caller: the reader asks again for what failed ahead.
+var errNoRoom = errors.New("no room to read ahead")
