@@ -22,17 +22,22 @@ const (
 )
 
 // awaits reports whether f has an attempt of the given forms that is still
-// worth waiting for. Only a reader's wait makes an attempt late.
+// worth waiting for. Read-ahead is late only when it hangs, and holds a slot.
 func (r *Retriever) awaits(f *fetch, now time.Time, forms ...form) (waits bool) {
 	for _, a := range f.attempts {
 		if !slices.Contains(forms, a.form) {
 			continue
 		}
-		if !f.urgent() || a.source == nil && !a.choices[0].source.Cache {
+		var due time.Time
+		switch {
+		case f.urgent() && (a.source != nil || a.choices[0].source.Cache):
+			due = r.due(a)
+		case a.source != nil:
+			due = hangsAt(a)
+		default:
 			waits = true // a queue is no reason to add to it
 			continue
 		}
-		due := r.due(a)
 		if a.late = !now.Before(due); !a.late {
 			f.wakeBy(due)
 			waits = true
@@ -134,6 +139,11 @@ func (r *Retriever) repeat(f *fetch, all prospects, now time.Time) bool {
 	f.repeats++
 	f.noCAR = true
 	r.stats.Hedges++
-	r.ask(f, retrieval, all.where(func(p prospect) bool { return p.source == latest.source })...)
+	same := all.where(func(p prospect) bool { return p.source == latest.source })
+	if len(same) > 0 && same[0].state.InFlight < same[0].state.Limit {
+		r.ask(f, retrieval, same...)
+	} else { // all its slots may hang, so this one must make room
+		latest.cancel(nil)
+	}
 	return true
 }

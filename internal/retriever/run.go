@@ -48,6 +48,7 @@ func (r *Retriever) start(a *attempt, cancel context.CancelCauseFunc) {
 	f := a.lead
 	switch {
 	case f == nil:
+		a.watchdog.Reset(surveyTimeout)
 	case f.done:
 		cancel(nil)
 	case a.form == query:

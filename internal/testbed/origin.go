@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"context"
 	"net"
 	"net/http"
 	"sync"
@@ -67,6 +68,7 @@ type Origin struct {
 
 	content *Content
 	server  *http.Server
+	cancel  context.CancelFunc
 	options atomic.Pointer[OriginOptions]
 	serial  atomic.Int64
 	workers workers
@@ -81,7 +83,9 @@ func StartOrigin(content *Content, options OriginOptions) *Origin {
 	listener := listen()
 	o := &Origin{URL: "http://" + listener.Addr().String(), content: content, served: map[string]int{}}
 	o.Set(options)
-	o.server = &http.Server{Handler: http.HandlerFunc(o.serve)}
+	ctx, cancel := context.WithCancel(context.Background())
+	o.server = &http.Server{Handler: http.HandlerFunc(o.serve), BaseContext: func(net.Listener) context.Context { return ctx }}
+	o.cancel = cancel
 	go func() { _ = o.server.Serve(listener) }()
 	return o
 }
@@ -98,6 +102,7 @@ func listen() net.Listener {
 // Close stops the origin and breaks its connections.
 func (o *Origin) Close() {
 	_ = o.server.Close()
+	o.cancel() // net/http does not watch a connection that has a request waiting
 	o.workers.abandon()
 }
 

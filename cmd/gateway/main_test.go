@@ -1,0 +1,94 @@
+package main
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sluice-gateway/sluice/internal/app/apptest"
+	"github.com/sluice-gateway/sluice/internal/testbed"
+)
+
+// asGateway makes the test binary run main, so that it is tested as a process.
+const asGateway = "RUN_AS_GATEWAY"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asGateway) != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+func TestCommandsSayWhatTheyShould(t *testing.T) {
+	for _, c := range []struct {
+		args, env string
+		code      int
+		says      []string
+	}{
+		{"", "", 1, []string{"GATEWAY_UPSTREAMS", "gateway demo"}},
+		{"", "GATEWAY_CONCURRENCY=0 GATEWAY_QUEUE_TIMEOUT=soon", 1, []string{"GATEWAY_CONCURRENCY", "GATEWAY_QUEUE_TIMEOUT"}},
+		{"", "GATEWAY_UPSTREAM=http://127.0.0.1:1", 1, []string{"WARN"}},
+		{"", "GATEWAY_UPSTREAMS=file:///no/such.car", 1, []string{"GATEWAY_UPSTREAMS", "such.car"}},
+		{"help", "", 0, []string{"gateway demo", "GATEWAY_QUEUE_DEPTH", "1024"}},
+		{"demo -h", "", 0, []string{"Usage"}},
+		{"--version", "", 0, []string{"sluice "}},
+		{"srve", "", 2, []string{"srve", "gateway help"}},
+		{"check", "GATEWAY_UPSTREAMS=http://" + testbed.FreeAddr(), 1, []string{"FAULT"}},
+		{"health", "GATEWAY_ADMIN_LISTEN=" + testbed.FreeAddr(), 1, []string{"refused"}},
+	} {
+		command := exec.Command(os.Args[0], strings.Fields(c.args)...)
+		command.Env = append(strings.Fields(c.env), asGateway+"=1")
+		out, _ := command.CombinedOutput()
+		for _, text := range c.says {
+			if code := command.ProcessState.ExitCode(); code != c.code || !strings.Contains(string(out), text) {
+				t.Errorf("%s gateway %s: exit %d, and want %q in:\n%s", c.env, c.args, code, text, out)
+			}
+		}
+	}
+}
+
+func TestTheDemosLinesWorkAndSignalsAreObeyed(t *testing.T) {
+	admin := testbed.FreeAddr()
+	demo, err := testbed.StartProcess(testbed.ProcessOptions{
+		Path: os.Args[0], Args: []string{"demo"}, Addr: admin,
+		Env: []string{asGateway + "=1", "GATEWAY_LISTEN=127.0.0.1:0", "GATEWAY_ADMIN_LISTEN=" + admin},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer demo.Close()
+	says := func(text string) {
+		apptest.Eventually(t, "it says "+text, func() bool { return strings.Contains(demo.Output(), text) })
+	}
+	says("Ctrl-C")
+	lines := regexp.MustCompile(`curl .*(http://\S+)`).FindAllStringSubmatch(demo.Output(), -1)
+	if len(lines) < 3 {
+		t.Fatal(demo.Output())
+	}
+	for _, line := range lines {
+		// The demo's own load may be more than a slow machine can take.
+		apptest.Eventually(t, line[0]+" works", func() bool {
+			res, err := http.Get(line[1])
+			if err != nil {
+				return false
+			}
+			defer res.Body.Close()
+			n, err := io.CopyN(io.Discard, res.Body, 1<<20)
+			return res.StatusCode == http.StatusOK && n > 0 && (err == nil || err == io.EOF)
+		})
+	}
+
+	if err := demo.Signal(syscall.SIGHUP); err != nil {
+		t.Fatal(err)
+	}
+	says("reloaded")
+	if err := demo.Signal(syscall.SIGTERM); err != nil || demo.Wait() != 0 {
+		t.Errorf("%v:\n%s", err, demo.Output())
+	}
+}

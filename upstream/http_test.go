@@ -1,0 +1,132 @@
+package upstream
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ipfs/go-cid"
+	"go.uber.org/goleak"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/testbed"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var (
+	hello    = []byte("hello")
+	helloCID = testbed.NewContent().Put(cid.Raw, hello)
+)
+
+func serve(t *testing.T, handler http.HandlerFunc) *httptest.Server {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return server
+}
+
+func storeAt(t *testing.T, address string) *HTTPStore {
+	base, err := url.Parse(address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	store := NewHTTP(HTTPOptions{URL: base, Header: http.Header{"X-Key": {"secret"}}})
+	t.Cleanup(func() { store.Close() })
+	return store
+}
+
+func mustGetHello(t *testing.T, store Store) {
+	t.Helper()
+	if b, err := store.Get(t.Context(), helloCID); err != nil || string(b.Data()) != "hello" {
+		t.Fatalf("got %q, %v", b.Data(), err)
+	}
+}
+
+func TestARequestNamesItsFormatTwiceAndKeepsTheBaseURL(t *testing.T) {
+	server := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.RequestURI == "/v1/ipfs/"+helloCID.String()+"?token=t&format=raw" && r.Header.Get("Accept") == rawType {
+			w.Write(hello)
+		}
+	})
+	mustGetHello(t, storeAt(t, server.URL+"/v1?token=t"))
+}
+
+func TestTheHashAloneIsTrusted(t *testing.T) {
+	content := testbed.NewContent()
+	content.Put(cid.Raw, hello)
+	for fault, want := range map[testbed.Fault]error{
+		testbed.Gzip: nil, testbed.WrongBytes: block.ErrMismatch, testbed.HTML: block.ErrMismatch, testbed.Endless: block.ErrMismatch,
+	} {
+		origin := testbed.StartOrigin(content, testbed.OriginOptions{Fault: func(testbed.Request) testbed.Fault { return fault }})
+		if _, err := storeAt(t, origin.URL).Get(t.Context(), helloCID); !errors.Is(err, want) {
+			t.Errorf("fault %d: got %v, want %v", fault, err, want)
+		}
+		origin.Close()
+	}
+}
+
+func TestCredentialsFollowARedirectOnlyWithinTheHost(t *testing.T) {
+	other := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("X-Key") == "" {
+			w.Write(hello)
+		}
+	})
+	own := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Header.Get("X-Key") == "":
+			w.WriteHeader(http.StatusUnauthorized)
+		case r.URL.Path == "/moved":
+			http.Redirect(w, r, other.URL, http.StatusFound)
+		default:
+			http.Redirect(w, r, "/moved", http.StatusFound)
+		}
+	})
+	mustGetHello(t, storeAt(t, own.URL))
+}
+
+func TestErrorsHoldNoURL(t *testing.T) {
+	loop := serve(t, func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.RequestURI, http.StatusFound) })
+	for _, base := range []string{loop.URL, "http://" + testbed.FreeAddr()} {
+		_, err := storeAt(t, base+"/secret?token=secret").Get(t.Context(), helloCID)
+		if err == nil || strings.Contains(err.Error(), "secret") || strings.Contains(err.Error(), "127.0.0.1") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestARedirectToALocalhostSubdomainIsFollowedOnce(t *testing.T) {
+	var redirects atomic.Int64
+	server := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.Host, "localhost") {
+			redirects.Add(1)
+			http.Redirect(w, r, "http://"+helloCID.String()+".ipfs."+r.Host+"/?format=raw", http.StatusMovedPermanently)
+		} else {
+			w.Write(hello)
+		}
+	})
+	store := storeAt(t, strings.Replace(server.URL, "127.0.0.1", "localhost", 1))
+	for range 3 {
+		mustGetHello(t, store)
+	}
+	if redirects.Load() != 1 {
+		t.Errorf("%d redirects", redirects.Load())
+	}
+}
+
+func TestHTTP2IsUsedOverTLS(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ProtoMajor == 2 {
+			w.Write(hello)
+		}
+	}))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	store := storeAt(t, server.URL)
+	store.client.transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+	mustGetHello(t, NewLimited(store, LimitedOptions{}))
+}

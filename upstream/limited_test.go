@@ -1,0 +1,126 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/limiter"
+)
+
+// A fake takes 100 ms to answer with err, or with the block.
+type fake struct {
+	mu         sync.Mutex
+	err        error
+	open, peak int
+	starts     []time.Time
+}
+
+func (f *fake) Get(ctx context.Context, c cid.Cid) (block.Block, error) {
+	if err := f.Stat(ctx, c); err != nil {
+		return block.Block{}, err
+	}
+	return block.New(c, hello)
+}
+
+func (f *fake) Stat(context.Context, cid.Cid) error {
+	f.mu.Lock()
+	f.open++
+	f.peak, f.starts = max(f.peak, f.open), append(f.starts, time.Now())
+	f.mu.Unlock()
+	time.Sleep(100 * time.Millisecond)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.open--
+	return f.err
+}
+
+func getMany(store Store, n int) {
+	var done sync.WaitGroup
+	for range n {
+		done.Go(func() { _, _ = store.Get(context.Background(), helloCID) })
+	}
+	done.Wait()
+}
+
+func TestAStoreIsHeldToItsLimitOrGrowsToItsCeiling(t *testing.T) {
+	for want, opts := range map[int]LimitedOptions{3: {Fixed: 3}, 50: {Max: 50}} {
+		synctest.Test(t, func(t *testing.T) {
+			f := &fake{}
+			if getMany(NewLimited(f, opts), 1000); f.peak != want {
+				t.Errorf("%d at once, want %d", f.peak, want)
+			}
+		})
+	}
+}
+
+func TestNoPeriodSeesMoreRequestsThanTheRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fake{}
+		getMany(NewLimited(f, LimitedOptions{Requests: 200, Per: time.Minute}), 600)
+		for i, start := range f.starts[200:] {
+			if span := start.Sub(f.starts[i]); span < time.Minute-time.Millisecond || span > 64*time.Second {
+				t.Fatalf("201 requests took %v", span)
+			}
+		}
+	})
+}
+
+func TestMissesLowerNoLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := NewLimited(&fake{err: block.ErrNotFound}, LimitedOptions{OnChange: func(c limiter.Change) { t.Errorf("changed: %+v", c) }})
+		if getMany(store, 500); store.State().Health != Up {
+			t.Errorf("%+v", store.State())
+		}
+	})
+}
+
+func TestAnUpstreamThatIsSetAsideGetsOneTrial(t *testing.T) {
+	for _, c := range []struct {
+		err    error
+		health Health
+		wait   time.Duration
+	}{
+		{errors.New("unreachable"), Down, firstAside},
+		{&block.BusyError{RetryAfter: 7 * time.Second}, Paused, 7 * time.Second},
+		{&block.BusyError{RetryAfter: 900 * time.Second}, Paused, maxPause},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			f := &fake{err: c.err}
+			store := NewLimited(f, LimitedOptions{})
+			getMany(store, failuresInARow)
+			if s := store.State(); s.Health != c.health || s.Wait != c.wait || store.TryAcquire(Purpose{}) != nil {
+				t.Fatalf("after %v: %+v", c.err, s)
+			}
+
+			time.Sleep(c.wait)
+			f.err = nil
+			trial := store.TryAcquire(Purpose{})
+			if trial == nil || store.TryAcquire(Purpose{}) != nil {
+				t.Fatal("want exactly one trial")
+			}
+			if _, err := trial.Get(t.Context(), helloCID); err != nil || store.State().Health != Up {
+				t.Errorf("after the trial: %v, %+v", err, store.State())
+			}
+		})
+	}
+}
+
+func TestASpanIsAQuarterOfWhatTheLinkHolds(t *testing.T) {
+	var p pace
+	p.headersAfter(100 * time.Millisecond)
+	start := time.Now()
+	for i := range 100 { // ten bodies at once, and 100 kB every 10 ms in all
+		now := start.Add(time.Duration(i+1) * 10 * time.Millisecond)
+		p.arrived(100_000, start.Add(time.Duration(max(i-9, 0))*10*time.Millisecond), now)
+	}
+	if span := p.span(); span < 249_000 || span > 251_000 {
+		t.Errorf("a span of %d bytes at 10 MB/s and 100 ms", span)
+	}
+}
