@@ -70,7 +70,7 @@ func newModel(ceiling int) *model {
 // observe takes in a finished request and returns the limit from now on.
 func (m *model) observe(now time.Time, limit int, p *Permit, outcome Outcome) (int, Reason) {
 	if m.strained(p, outcome) {
-		m.halved(limit)
+		m.halved(limit, outcome)
 		m.phase, m.history, m.peak = cruising, nil, 0
 		m.window = newWindow(shortWindow, 0)
 		return max(limit/2, 1), Strain

@@ -38,10 +38,12 @@ func (s *strain) strained(p *Permit, outcome Outcome) bool {
 	return s.score > maxStrain
 }
 
-func (s *strain) halved(from int) {
-	// With no good answer at all, this is an outage and not a matter of load.
-	if s.answered {
+func (s *strain) halved(from int, last Outcome) {
+	switch {
+	case s.answered:
 		s.cap, s.hold, s.step = max(from*15/16, 1), capHold, 1
+	case last == Failed: // with no good answer at all, an outage and not a matter of load
+		s.cap = 0
 	}
 	s.score, s.answered = 0, false
 	s.halvings++
