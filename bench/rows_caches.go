@@ -53,10 +53,10 @@ func (s *scene) wrk(url string) (count, rate float64) {
 
 // growth measures each size in a new process, with no link. Linear is taken as at
 // most 12 times the time, and flat as at most 1.5 times the peak resident memory.
-// GATEWAY_CACHE_MEMORY is 16MiB, so that a cache that is still filling does not
+// GATEWAY_CACHE_MEMORY is 1MiB, so that a cache that is still filling does not
 // pass for growth. Each connection gets its own file of 256 KiB.
 func growth(s *scene) {
-	small := gateway(ownName, "GATEWAY_CACHE_MEMORY=16MiB")
+	small := gateway(ownName, "GATEWAY_CACHE_MEMORY=1MiB")
 	for _, c := range []struct {
 		what   string
 		size   int
@@ -69,16 +69,17 @@ func growth(s *scene) {
 	} {
 		s.with(small, func(s *scene) {
 			var seconds, memory [2]float64
+			var blocks [2]int
 			for i, size := range []int{c.size, 10 * c.size} {
 				k := newStock()
 				items, v := c.items(k, size), s.start(s.plainOrigin(k.Content))
 				all := s.atOnce(v.URL, items, ownPatience)
 				check(all.firstError())
-				seconds[i], memory[i] = all.seconds(), v.peakMiB()
+				seconds[i], memory[i], blocks[i] = all.seconds(), v.peakMiB(), k.Len()
 			}
 			what := fmt.Sprintf(c.what, c.size) + ", tenfold: "
 			s.report(figure{what: what + "time", value: seconds[1] / seconds[0], unit: "×", target: atMost(12),
-				note: fmt.Sprintf("%.2f s, then %.2f s", seconds[0], seconds[1])})
+				note: fmt.Sprintf("%.2f s for %d blocks, then %.2f s for %d", seconds[0], blocks[0], seconds[1], blocks[1])})
 			s.report(figure{what: what + "memory", value: memory[1] / memory[0], unit: "×", target: c.memory,
 				note: fmt.Sprintf("%.0f MiB, then %.0f MiB", memory[0], memory[1])})
 		})

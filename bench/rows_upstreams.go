@@ -81,16 +81,23 @@ func requests(origins ...*testbed.Origin) (total float64) {
 }
 
 // hedge asks for 200 distinct blocks of 4 KiB a second, for 6 s. Both origins hold
-// them all and take 20 ms; the first one listed is the one that hangs.
+// them all and take 20 ms. When only one hangs, the gateway soon prefers the
+// other, so the row is run with both hanging as well.
 func hedge(s *scene) {
-	k := newStock()
-	items := many(6*200, 4*kib, k.block)
-	faulty := s.origin(k.Content, testbed.OriginOptions{Delay: 20 * time.Millisecond, Fault: sometimes(0.02, testbed.Hang)})
-	sound := s.origin(k.Content, testbed.OriginOptions{Delay: 20 * time.Millisecond})
-	all := s.atRate(s.start(faulty.URL, sound.URL).URL, items, 200, clientWait)
-	s.reportServed("served", all, atLeast(100))
-	s.report(figure{what: "p99, of the median", value: all.millis(0.99) / all.millis(0.5), unit: "×", target: atMost(5),
-		note: fmt.Sprintf("median %.0f ms, p99 %.0f ms, slowest %.0f ms", all.millis(0.5), all.millis(0.99), all.millis(1))})
-	s.report(figure{what: "extra requests", value: 100 * (requests(faulty, sound)/float64(len(items)) - 1), unit: "%", target: atMost(10),
-		note: fmt.Sprintf("%.0f to the one that hangs, %.0f to the other", requests(faulty), requests(sound))})
+	for i, where := range []string{"on one", "on both"} {
+		k := newStock()
+		items := many(6*200, 4*kib, k.block)
+		options := testbed.OriginOptions{Delay: 20 * time.Millisecond, Fault: sometimes(0.02, testbed.Hang)}
+		first := s.origin(k.Content, options)
+		if i == 0 {
+			options.Fault = nil
+		}
+		second := s.origin(k.Content, options)
+		all := s.atRate(s.start(first.URL, second.URL).URL, items, 200, clientWait)
+		s.reportServed(where+": served", all, []target{atLeast(100), {}}[i])
+		s.report(figure{what: where + ": p99, of the median", value: all.millis(0.99) / all.millis(0.5), unit: "×", target: atMost(5),
+			note: fmt.Sprintf("median %.0f ms, p99 %.0f ms, slowest %.0f ms", all.millis(0.5), all.millis(0.99), all.millis(1))})
+		s.report(figure{what: where + ": extra requests", value: 100 * (requests(first, second)/float64(len(items)) - 1), unit: "%",
+			target: atMost(10), note: fmt.Sprintf("%.0f to the first, %.0f to the second", requests(first), requests(second))})
+	}
 }
