@@ -19,21 +19,22 @@ const (
 	maxRemembered    = 1 << 16
 )
 
-// A cidSet remembers CIDs by a hash that nobody outside can predict.
-type cidSet map[uint64]struct{}
+// A cidSet remembers CIDs by a hash that nobody outside can predict, and for
+// each whether all that lies below it was taken along.
+type cidSet map[uint64]bool
 
 var cidSeed = maphash.MakeSeed()
 
-func (s cidSet) has(v *Visit) bool {
-	_, ok := s[maphash.String(cidSeed, v.CID.KeyString())]
-	return ok
+func (s cidSet) has(v *Visit) (seen, whole bool) {
+	whole, seen = s[maphash.String(cidSeed, v.CID.KeyString())]
+	return seen, whole
 }
 
-func (s *cidSet) add(v *Visit) {
+func (s *cidSet) add(v *Visit, whole bool) {
 	if *s == nil {
 		*s = cidSet{}
 	}
-	(*s)[maphash.String(cidSeed, v.CID.KeyString())] = struct{}{}
+	(*s)[maphash.String(cidSeed, v.CID.KeyString())] = whole
 }
 
 // A fuse stops a walk through a link bomb.
@@ -42,20 +43,36 @@ type fuse struct {
 	followed, fresh int
 }
 
-func (f *fuse) check(v *Visit) error {
-	links := len(v.follow)
-	if links == 0 || v.Node.Kind == File && v.Node.Size/int64(links) >= bytesPerFreeLink {
+func (f *fuse) check(v *Visit, scope Scope) error {
+	links := v.cost()
+	if links == 0 {
 		return nil
 	}
 	f.followed += links
-	if !f.seen.has(v) {
-		f.fresh += links
-		if len(f.seen) < maxRemembered {
-			f.seen.add(v)
+	switch seen, _ := f.seen.has(v); {
+	case !seen:
+		if f.fresh += links; len(f.seen) == maxRemembered {
+			clear(f.seen) // or a bomb could hide behind that many blocks
 		}
-	}
-	if f.followed > freeLinks+repeatsPerLink*f.fresh {
+		f.seen.add(v, false)
+	case scope == ScopeEntity && v.Node.Kind == Shard: // a name has one place in a HAMT
+		return malformed(v.CID, "is part of a link bomb: it is in one HAMT twice")
+	case f.followed > freeLinks+repeatsPerLink*f.fresh:
 		return malformed(v.CID, "is part of a link bomb: %d links repeat the same %d", f.followed, f.fresh)
 	}
 	return nil
+}
+
+// cost is how many links a fuse counts for v.
+func (v *Visit) cost() int {
+	switch n, links := v.Node, len(v.follow); {
+	case n.Kind == Shard: // a listing has a row for each link that it does not follow
+		return len(n.Links)
+	case v.inFile() && n.Size != v.size: // its parent got this link free by a lie
+		return links + 1
+	case n.Kind == File && links > 0 && n.Size/int64(links) >= bytesPerFreeLink:
+		return 0
+	default:
+		return links
+	}
 }

@@ -69,10 +69,10 @@ func (w *walk) enter(v *Visit) (repeat bool, err error) {
 		if len(w.visited) >= maxDistinct {
 			return false, fmt.Errorf("%w: more than %d blocks can only be sent with duplicates", ErrUnsupported, maxDistinct)
 		}
-		repeat = w.visited.has(v)
-		w.visited.add(v)
+		repeat, _ = w.visited.has(v)
+		w.visited.add(v, w.plan.Scope == ScopeAll || v.whole())
 	}
-	return repeat, w.fuse.check(v)
+	return repeat, w.fuse.check(v, w.plan.Scope)
 }
 
 // advance returns the next block once it has arrived, or nil at the end.
@@ -102,9 +102,13 @@ func (w *walk) allow(v *Visit) error {
 }
 
 // redundant reports whether all that lies at and below v has been visited. A
-// part of a range may have been, with other bytes wanted of it.
+// block at the edge of a range was visited for only some of its bytes.
 func (w *walk) redundant(v *Visit) bool {
-	return w.plan.Once && w.visited.has(v) && (w.plan.Scope == ScopeAll || w.plan.Bytes == Whole)
+	if !w.plan.Once {
+		return false
+	}
+	_, whole := w.visited.has(v)
+	return whole
 }
 
 // take detaches the next block in order from its parent, and awaits it.
