@@ -16,6 +16,8 @@ const (
 	// dnsTTL stands in for a TXT record's own, which Go's resolver does not tell.
 	dnsTTL     = time.Minute
 	dnsTimeout = 10 * time.Second
+	// maxQueries bounds the DNS queries under way, which outlive their clients.
+	maxQueries = 256
 )
 
 func newDNS(server string) *net.Resolver {
@@ -29,11 +31,8 @@ func newDNS(server string) *net.Resolver {
 
 func (r *Resolver) fetchDNSLink(ctx context.Context, name Name) *entry {
 	texts, err := r.texts(ctx, name)
-	if dns, ok := errors.AsType[*net.DNSError](err); err != nil && (!ok || !dns.IsNotFound) {
-		if ok && dns.IsTimeout {
-			return &entry{err: fmt.Errorf("no DNS answer for %s: %w", name, context.DeadlineExceeded)}
-		}
-		return &entry{err: fmt.Errorf("the DNS look-up of %s failed", name)}
+	if err != nil {
+		return &entry{err: err}
 	}
 	slices.Sort(texts) // of several links, DNSLink takes the first in this order
 	for _, text := range texts {
@@ -46,11 +45,27 @@ func (r *Resolver) fetchDNSLink(ctx context.Context, name Name) *entry {
 	return &entry{err: fmt.Errorf("%w: _dnslink.%s has no TXT record with a valid DNSLink", block.ErrNotFound, name)}
 }
 
+// texts returns the TXT records for a name, which are none if it does not exist.
 func (r *Resolver) texts(ctx context.Context, name Name) ([]string, error) {
 	if value, ok := r.opts.Fixed[string(name)]; ok {
 		return []string{"dnslink=" + value}, nil
 	}
+	select {
+	case r.queries <- struct{}{}:
+		defer func() { <-r.queries }()
+	default:
+		return nil, &block.BusyError{Reason: "dns", RetryAfter: time.Second}
+	}
 	ctx, cancel := context.WithTimeout(ctx, dnsTimeout)
 	defer cancel()
-	return r.dns.LookupTXT(ctx, "_dnslink."+string(name)+".")
+	texts, err := r.dns.LookupTXT(ctx, "_dnslink."+string(name)+".")
+
+	// The resolver's own words would tell clients its address.
+	switch dns, ok := errors.AsType[*net.DNSError](err); {
+	case err == nil, ok && dns.IsNotFound:
+		return texts, nil
+	case ok && dns.IsTimeout:
+		return nil, fmt.Errorf("no DNS answer for %s: %w", name, context.DeadlineExceeded)
+	}
+	return nil, fmt.Errorf("the DNS look-up of %s failed", name)
 }

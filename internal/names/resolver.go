@@ -24,6 +24,9 @@ const (
 	missTTL    = 3 * time.Second
 )
 
+// ErrLoop says that names lead to one another and never to content.
+var ErrLoop = errors.New("too many names")
+
 // Options configure a Resolver.
 type Options struct {
 	// Records offers the records that others have of a key to accept, one at a
@@ -41,6 +44,7 @@ type Resolver struct {
 	dns     *net.Resolver
 	entries *otter.Cache[Name, *entry]
 	lookups singleflight.Group
+	queries chan struct{} // a place for each DNS query under way
 }
 
 // An entry is the answer for one name. It is kept when it has expired, so that
@@ -57,6 +61,7 @@ func New(opts Options) *Resolver {
 	return &Resolver{
 		opts:    opts,
 		dns:     newDNS(opts.DNSServer),
+		queries: make(chan struct{}, maxQueries),
 		entries: otter.Must(&otter.Options[Name, *entry]{MaximumSize: maxEntries}),
 	}
 }
@@ -87,7 +92,7 @@ func (r *Resolver) Resolve(ctx context.Context, name Name, check func(Name, []st
 			return resolved, nil
 		}
 	}
-	return Resolution{}, fmt.Errorf("%s does not lead to a CID within %d names", first, maxHops)
+	return Resolution{}, fmt.Errorf("%w: %s does not lead to a CID within %d of them", ErrLoop, first, maxHops)
 }
 
 // Record returns the valid record of a key.
@@ -96,17 +101,18 @@ func (r *Resolver) Record(ctx context.Context, key Name) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	return e.record, nil
+	record := e.record
+	record.TTL = max(min(record.TTL, time.Until(record.validity)), 0)
+	return record, nil
 }
 
 func (r *Resolver) lookUp(ctx context.Context, name Name) (*entry, error) {
-	known, _ := r.entries.GetIfPresent(name)
-	if known != nil && time.Now().Before(known.expires) {
+	if known, ok := r.entries.GetIfPresent(name); ok && time.Now().Before(known.expires) {
 		return known, known.err
 	}
 	// The look-up is shared, so it does not end with the client that began it.
 	result := r.lookups.DoChan(string(name), func() (any, error) {
-		return r.refresh(context.WithoutCancel(ctx), name, known), nil
+		return r.refresh(context.WithoutCancel(ctx), name), nil
 	})
 	select {
 	case done := <-result:
@@ -117,7 +123,9 @@ func (r *Resolver) lookUp(ctx context.Context, name Name) (*entry, error) {
 	}
 }
 
-func (r *Resolver) refresh(ctx context.Context, name Name, known *entry) (e *entry) {
+func (r *Resolver) refresh(ctx context.Context, name Name) (e *entry) {
+	// Read only now, since another look-up may have ended with a newer record.
+	known, _ := r.entries.GetIfPresent(name)
 	if name.IsKey() {
 		e = r.fetchRecord(ctx, name, known)
 	} else {
