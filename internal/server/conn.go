@@ -42,10 +42,9 @@ func (c *conn) Read(p []byte) (int, error) {
 }
 
 func (c *conn) Write(p []byte) (written int, err error) {
-	for {
-		c.renewDeadline(time.Now())
+	for moved := c.renewDeadline(time.Now()); ; {
 		n, err := c.tcp.Write(p[written:])
-		if written += n; n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+		if written += n; !c.tryAgain(err, n > 0, &moved) {
 			return written, err
 		}
 	}
@@ -53,20 +52,34 @@ func (c *conn) Write(p []byte) (written int, err error) {
 
 // writeAll writes the buffers with one system call, if the client keeps up.
 func (c *conn) writeAll(buffers *net.Buffers, now time.Time) error {
-	for ; ; now = time.Now() {
-		c.renewDeadline(now)
-		if n, err := buffers.WriteTo(c.tcp); n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+	for moved := c.renewDeadline(now); ; {
+		if n, err := buffers.WriteTo(c.tcp); !c.tryAgain(err, n > 0, &moved) {
 			return err
 		}
 	}
 }
 
-// renewDeadline spares most writes the cost of moving a timer.
-func (c *conn) renewDeadline(now time.Time) {
-	if timeout := c.server.opts.ClientTimeout; timeout > 0 && now.After(c.renewAt) {
-		c.renewAt = now.Add(timeout / 16)
-		_ = c.tcp.SetWriteDeadline(c.renewAt.Add(timeout))
+// tryAgain reports whether a write that ended in err is to go on. The deadline
+// is a fraction of the client timeout, since a write does not tell when its
+// last byte moved.
+func (c *conn) tryAgain(err error, progress bool, moved *time.Time) bool {
+	if err == nil || !errors.Is(err, os.ErrDeadlineExceeded) {
+		return false
 	}
+	now := c.renewDeadline(time.Now())
+	if progress {
+		*moved = now
+	}
+	return now.Sub(*moved) < c.server.opts.ClientTimeout
+}
+
+// renewDeadline spares most writes the cost of moving a timer. It returns now.
+func (c *conn) renewDeadline(now time.Time) time.Time {
+	if tick := c.server.opts.ClientTimeout / 32; tick > 0 && now.After(c.renewAt) {
+		c.renewAt = now.Add(tick)
+		_ = c.tcp.SetWriteDeadline(c.renewAt.Add(tick))
+	}
+	return now
 }
 
 // SetWriteDeadline does nothing, since net/http would clear the conn's own.

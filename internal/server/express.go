@@ -90,7 +90,7 @@ func (c *conn) serveExpress() (giveBack bool) {
 	if peer, err := netip.ParseAddrPort(c.RemoteAddr().String()); err == nil {
 		head.Peer = peer.Addr()
 	}
-	for now := time.Now(); ; {
+	for now := time.Now(); ; now = time.Now() {
 		if now.Unix() != second {
 			second = now.Unix()
 			date = append(now.UTC().AppendFormat(append(date[:0], "Date: "...), http.TimeFormat), "\r\n\r\n"...)

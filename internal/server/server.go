@@ -4,6 +4,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -72,7 +73,8 @@ func (s *Server) Serve() error {
 	return nil
 }
 
-// Shutdown lets open responses finish, and breaks them off when ctx ends.
+// Shutdown lets open responses finish, and breaks them off when ctx ends. It
+// returns an error if it came to that.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.draining.Store(true)
 	s.eachExpress(func(c *conn) { _ = c.SetReadDeadline(time.Now()) })
@@ -91,6 +93,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	defer s.mu.Unlock()
 	for len(s.express) > 0 {
 		s.left.Wait()
+		err = cmp.Or(err, ctx.Err())
 	}
 	return err
 }
