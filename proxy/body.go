@@ -90,7 +90,7 @@ func (x *exchange) serveRange(status int, rep representation, b body, r dag.Rang
 		if x.status == 0 && sniffs {
 			start = append(start, p.sample(sniffLength-len(start))...)
 		}
-		if left == 0 || x.status == 0 && sniffs && len(start) < sniffLength {
+		if left == 0 || x.status == 0 && sniffs && len(start) < sniffLength && len(held) < maxSniffedBlocks {
 			continue
 		}
 		if x.status == 0 {

@@ -27,9 +27,13 @@ func (x *exchange) serveCAR(sel dag.Selection) error {
 	if err != nil {
 		return err
 	}
+	dups := "y"
+	if plan.Once {
+		dups = "n"
+	}
 	rep := representation{
 		etag:        fmt.Sprintf(`W/"%s.car.%s"`, sel.Root, fingerprint(fmt.Appendf(nil, "%q %v", sel.Path, plan))),
-		contentType: mediaTypes[formatCAR] + "; version=1; order=dfs; dups=" + map[bool]string{true: "n", false: "y"}[plan.Once],
+		contentType: mediaTypes[formatCAR] + "; version=1; order=dfs; dups=" + dups,
 		disposition: x.disposition(true, sel.Root.String()+".car"),
 		binary:      true,
 	}

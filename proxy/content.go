@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -195,8 +196,8 @@ func (x *exchange) serveURI(uri string) error {
 		return err
 	}
 	location := a.urlPath(a.rest())
-	if query != "" {
-		location += "?" + strings.ReplaceAll(query, " ", "%20")
+	if values, _ := url.ParseQuery(query); len(values) > 0 { // as text, it could hold anything
+		location += "?" + values.Encode()
 	}
 	return x.redirect(http.StatusMovedPermanently, location)
 }

@@ -86,6 +86,7 @@ func (x *exchange) serveListing(dir *dag.Target) error {
 // writeRow writes one entry by hand, since a template takes ten times as long.
 func (a address) writeRow(w *bufio.Writer, base string, entry dag.Link) error {
 	id, escaped := entry.CID.String(), url.PathEscape(entry.Name)
+	// The conformance suite asks for the name to be escaped twice here.
 	link := `href="/ipfs/` + id + `?filename=` + url.QueryEscape(escaped) + `"`
 	if a.gateway != "" {
 		link = strings.Replace(link, `"`, `"//`+a.gateway, 1)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
+	"github.com/sluice-gateway/sluice/internal/names"
 )
 
 const (
@@ -67,6 +68,8 @@ func diagnose(err error) (status int, advice string, retryAfter time.Duration) {
 		return http.StatusNotImplemented, "", 0
 	case errors.Is(err, dag.ErrMalformed):
 		return http.StatusInternalServerError, "The fault is in the content, so asking again will not help. Its blocks can be had with ?format=raw.", 0
+	case errors.Is(err, names.ErrLoop):
+		return http.StatusInternalServerError, "The fault is in the name's records, which only its owner can change.", 0
 	case errors.Is(err, context.DeadlineExceeded):
 		return http.StatusGatewayTimeout, "The content may be hard to find, or an upstream may be slow.", retryAfterFault
 	}

@@ -29,11 +29,11 @@ const (
 	// A page that this gateway draws may look different in its next version.
 	cacheGenerated = "public, max-age=604800, stale-while-revalidate=2678400"
 
-	// A header that only informs is left out if it is longer than this. nginx
-	// reads 4 KiB of headers unless told otherwise.
-	maxOptionalHeader = 700
-	maxRootsHeader    = 1200
-	maxFilename       = 255
+	// The headers whose length a path or a query decides share this many bytes,
+	// and one that does not fit is left out. nginx reads 4 KiB of headers unless
+	// told otherwise.
+	maxVariableHeaders = 2800
+	maxFilename        = 255
 )
 
 // A representation is what the headers say of a successful response.
@@ -67,24 +67,25 @@ func (x *exchange) describe(rep representation) {
 	x.validators(rep)
 	header := x.w.Header()
 	header["Content-Type"] = nil // which keeps net/http from guessing
-	optional := func(name, value string, limit int) {
-		if value != "" && len(value) <= limit {
-			header[name] = []string{value}
+	room := maxVariableHeaders
+	optional := func(name, value string) {
+		if value != "" && len(value) <= room {
+			header[name], room = []string{value}, room-len(value)
 		}
 	}
-	optional("Content-Type", rep.contentType, maxOptionalHeader)
-	optional("Content-Disposition", rep.disposition, 5*maxFilename)
-	optional("Ipfs-Uri", x.address.uri(), maxOptionalHeader)
+	optional("Content-Type", rep.contentType)
+	optional("Content-Disposition", rep.disposition)
+	optional("Ipfs-Uri", x.address.uri())
 	if path := x.address.rootPath() + x.address.rest(); !strings.ContainsFunc(path, unsafeInHeader) && !strings.HasSuffix(path, " ") {
-		optional("X-Ipfs-Path", path, maxOptionalHeader)
+		optional("X-Ipfs-Path", path)
 	}
 	roots := make([]string, len(rep.roots))
 	for i, root := range rep.roots {
 		roots[i] = root.String()
 	}
-	optional("X-Ipfs-Roots", strings.Join(roots, ","), maxRootsHeader)
+	optional("X-Ipfs-Roots", strings.Join(roots, ","))
 	if x.choice.negotiated {
-		optional("Content-Location", x.contentLocation(), maxOptionalHeader)
+		optional("Content-Location", x.contentLocation())
 	}
 	if !rep.modified.IsZero() {
 		header.Set("Last-Modified", rep.modified.UTC().Format(http.TimeFormat))

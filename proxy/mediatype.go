@@ -8,8 +8,11 @@ import (
 	"github.com/gabriel-vasile/mimetype"
 )
 
-// sniffLength is how much of a file its type is guessed from.
-const sniffLength = 3072
+// A file's type is guessed from so many bytes, in at most so many blocks.
+const (
+	sniffLength      = 3072
+	maxSniffedBlocks = 16
+)
 
 // webTypes are the types that browsers depend on. They come before the
 // system's table, which a container may not have.

@@ -1,0 +1,127 @@
+package proxy_test
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/internal/app/apptest"
+	"github.com/sluice-gateway/sluice/internal/testbed"
+)
+
+func writeList(t *testing.T, path string, lines ...string) string {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// express repeats a request until the express lane answers it, which tells no
+// time to the first byte.
+func (w *world) express(path string, headers ...string) (res answer) {
+	w.t.Helper()
+	apptest.Eventually(w.t, "the express lane answers "+path, func() bool {
+		res = w.get(200, path, headers...)
+		return res.Header.Get("Server-Timing") == "cache;desc=hit"
+	})
+	return res
+}
+
+func TestExpressAnswersEqualOrdinaryOnes(t *testing.T) {
+	w := newWorld(t, "SUBDOMAIN_HOSTS=example.com", "ACCESS_LOG=true")
+	file := w.File(testbed.Random(8, 9000), testbed.Layout{Chunk: 1000, Fanout: 3, ProtoLeaves: true})
+	dir := w.Dir(entries{"f": file, "index.html": w.text("<p>home"), "empty": w.text("")})
+	for _, request := range [][]string{
+		{ipfs(file)}, {ipfs(file), "Accept: application/vnd.ipld.raw"}, {ipfs(file) + "?filename=a.txt"},
+		{ipfs(dir) + "/"}, {ipfs(dir) + "/empty"}, {"/f", "Host: " + dir.CID.String() + ".ipfs.example.com"},
+		{"/f", "X-Forwarded-Host: " + dir.CID.String() + ".ipfs.example.com"},
+	} {
+		path, headers := request[0], append(request[1:], "X-Request-Id: same")
+		ordinary, express := w.get(200, path, headers...), w.express(path, headers...)
+		for _, name := range []string{"Date", "Server-Timing"} {
+			ordinary.Header[name] = express.Header[name]
+		}
+		if !reflect.DeepEqual(ordinary.Response, express.Response) || express.Header.Get("Date") == "" {
+			t.Errorf("%q:\nordinary %v\nexpress  %v", request, ordinary.Header, express.Header)
+		}
+	}
+	w.get(404, "/f")
+	for header, status := range map[string]int{"Range: bytes=1-2": 206, "If-None-Match: *": 304, "Service-Worker: script": 400, "Host: example.com": 301} {
+		w.express(ipfs(file))
+		w.get(status, ipfs(file), header)
+	}
+	w.express(ipfs(file))
+	w.get(200, ipfs(file), "X-Request-Id: logged")
+	apptest.Eventually(t, "the request is logged", func() bool { return strings.Contains(w.Log(), "id=logged") })
+}
+
+func TestDenylistHoldsForCachedContentAndInsideArchives(t *testing.T) {
+	list := writeList(t, filepath.Join(t.TempDir(), "my.deny"))
+	w := newWorld(t, "DENYLIST="+list)
+	bad, good := w.File([]byte("bad"), testbed.Layout{ProtoLeaves: true, V0: true}), w.text("good")
+	dir := w.Dir(entries{"a": w.File(testbed.Random(9, 1<<17), testbed.Layout{}), "bad": bad, "good": good})
+	hidden := w.Shard(entries{"private": good, "public": good}, 8)
+	w.express(ipfs(dir) + "/bad")
+
+	writeList(t, list, ipfs(bad), ipfs(hidden)+"/private")
+	w.Reload()
+	for _, path := range []string{
+		ipfs(dir) + "/bad", ipfs(bad), ipfs(bad) + "?format=car", "/ipfs/" + cid.NewCidV1(cid.Raw, bad.CID.Hash()).String() + "?format=raw",
+		ipfs(w.fileOf("", good, bad)), ipfs(w.Dir(entries{"index.html": bad})) + "/",
+		ipfs(hidden) + "/private", ipfs(hidden) + "/./%70rivate/", ipfs(w.Dir(entries{"d": hidden})) + "/d/private", ipfs(hidden) + "?format=tar",
+	} {
+		w.get(410, path)
+	}
+	w.get(410, ipfs(bad), "If-None-Match: *")
+	w.fails(410, ipfs(dir)+"?format=car", "denied")
+	w.fails(410, ipfs(dir)+"?format=tar", "denied")
+	w.get(200, ipfs(dir)+"/good")
+	w.get(200, ipfs(hidden)+"/public")
+}
+
+func TestDenylistHoldsForNames(t *testing.T) {
+	content := testbed.NewContent()
+	site := content.Dir(entries{"open": text(content, "open"), "shut": text(content, "shut"), "_redirects": text(content, "/side /shut 200")})
+	list := writeList(t, filepath.Join(t.TempDir(), "my.deny"), "/ipns/example.com/shut", "/ipns/example.net")
+	w := startWorld(t, content, testbed.OriginOptions{}, "DENYLIST="+list,
+		"DNSLINK_MAP=example.com:"+ipfs(site)+",example.net:"+ipfs(site)+",example.org:/ipns/example.net")
+	for _, path := range []string{"EXAMPLE.com/shut", "example.com?format=tar", "example.net/open", "example.org/open"} {
+		w.get(410, "/ipns/"+path)
+	}
+	w.get(410, "/side", "Host: example.com")
+	w.get(200, "/open", "Host: example.com")
+	w.get(200, ipfs(site)+"/shut")
+}
+
+func TestAllowlistServesOnlyItsRoots(t *testing.T) {
+	list := writeList(t, filepath.Join(t.TempDir(), "roots"))
+	w := newWorld(t, "ALLOWLIST="+list)
+	file := w.text("text")
+	dir := w.Dir(entries{"f": file})
+	writeList(t, list, ipfs(dir))
+	w.Reload()
+	w.express(ipfs(dir) + "/f").is("text")
+	for _, path := range []string{ipfs(file), "/ipfs/bafkqaatine", "/ipns/example.com"} {
+		w.get(410, path).says("allowlist")
+	}
+	w.get(200, "/ipfs/bafkqaaa")
+
+	w.express(ipfs(dir) + "/f")
+	writeList(t, list, ipfs(file))
+	w.Reload()
+	w.get(410, ipfs(dir)+"/f")
+}
+
+func TestTrustlessOnlyServesWhatCanBeVerified(t *testing.T) {
+	w := newWorld(t, "TRUSTLESS_ONLY=true")
+	dir := ipfs(w.Dir(entries{"f": w.text("text")}))
+	for query, status := range map[string]int{"?format=raw": 200, "/f?format=car": 200, "/f": 400, "/": 400, "?format=tar": 406, "/f?format=raw": 406} {
+		w.get(status, dir+query)
+	}
+	w.get(406, "/ipns/example.com?format=car")
+}
