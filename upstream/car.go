@@ -20,6 +20,8 @@ const (
 	maxCARSection = block.MaxSize + 512 // a block and its CID
 )
 
+var errBrokenCAR = errors.New("broken CAR")
+
 // A CAR asks a gateway for several blocks at once, in the terms of the
 // trustless gateway specification.
 type CAR struct {
@@ -59,7 +61,7 @@ func (s *HTTPStore) stream(ctx context.Context, want CAR, heldOnly bool, yield f
 	switch mediaType(res) {
 	case carType:
 	case rawType: // it ignored the format, and the root is better than nothing
-		s.car.refused()
+		s.car.refused(true)
 		if b, err := readBlock(res, want.Root); err == nil {
 			yield(b)
 			return nil
@@ -101,7 +103,7 @@ func readCAR(r io.Reader, yield func(block.Block) bool) error {
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
-	return fmt.Errorf("broken CAR: %w", withoutAddresses(err))
+	return fmt.Errorf("%w: %w", errBrokenCAR, withoutAddresses(err))
 }
 
 // explainEmptyCAR returns the error for a CAR that brought no block. It is
@@ -112,7 +114,7 @@ func (s *HTTPStore) explainEmptyCAR(want CAR, err error) error {
 	whole, known := len(want.Path) == 0, s.car.known()
 	switch {
 	case whole && !known && errors.Is(err, ErrUnsupported):
-		s.car.refused()
+		s.car.refused(refusesForm(err))
 	case errors.Is(err, ErrUnsupported) && known:
 	case whole && (errors.Is(err, ErrNotHeld) || errors.Is(err, ErrGaveUp) || known && isMiss(err)):
 		return err

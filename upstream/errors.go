@@ -22,6 +22,15 @@ var (
 	ErrUnsupported = errors.New("unsupported request")
 )
 
+// errBadRequest is the ErrUnsupported that may be about one CID, and not about
+// the form of the request.
+var errBadRequest = fmt.Errorf("%w (%s)", ErrUnsupported, statusLine(http.StatusBadRequest))
+
+// refusesForm reports whether err turns down a form of request for every CID.
+func refusesForm(err error) bool {
+	return errors.Is(err, ErrUnsupported) && !errors.Is(err, errBadRequest)
+}
+
 // A statusError is an HTTP status that stands for a failure.
 type statusError int
 
@@ -45,8 +54,9 @@ func classify(res *http.Response, heldOnly bool) error {
 		if heldOnly { // how an ordinary HTTP cache answers only-if-cached
 			kind = ErrNotHeld
 		}
-	case http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable,
-		http.StatusUnsupportedMediaType, http.StatusNotImplemented:
+	case http.StatusBadRequest:
+		return errBadRequest
+	case http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusUnsupportedMediaType, http.StatusNotImplemented:
 		kind = ErrUnsupported
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		return &block.BusyError{

@@ -8,6 +8,9 @@ import (
 const (
 	// featureRetry is how long a gateway is not asked for what it does not offer.
 	featureRetry = 10 * time.Minute
+	// firstSuspension is the same where a client's odd request may be to blame.
+	// It doubles each time, up to featureRetry.
+	firstSuspension = 5 * time.Second
 	// conclusive is the weight of evidence that a gateway lacks a feature.
 	conclusive = 3
 )
@@ -15,12 +18,13 @@ const (
 // A feature is something that a gateway may or may not offer, such as CARs.
 // The zero value is one that has not been tried.
 type feature struct {
-	mu       sync.Mutex
-	works    bool
-	offUntil time.Time
-	doubt    string // the key of a block that it failed for, unexplained
-	weight   int    // of that failure
-	evidence int
+	mu         sync.Mutex
+	works      bool
+	offUntil   time.Time
+	suspension time.Duration // the latest, since it last worked
+	doubt      string        // the key of a block that it failed for, unexplained
+	weight     int           // of that failure
+	evidence   int
 }
 
 func (f *feature) known() bool {
@@ -38,13 +42,26 @@ func (f *feature) worthTrying() bool {
 func (f *feature) worked() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.works, f.doubt = true, ""
+	f.works, f.doubt, f.evidence, f.suspension = true, "", 0, 0
 }
 
-func (f *feature) refused() {
+// refused switches the feature off: for long if it is certain that the gateway
+// meant the feature, and not the block.
+func (f *feature) refused(certain bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.works, f.offUntil = false, time.Now().Add(featureRetry)
+	if certain {
+		f.works, f.offUntil = false, time.Now().Add(featureRetry)
+	} else {
+		f.suspend()
+	}
+}
+
+func (f *feature) suspend() {
+	if now := time.Now(); f.works || now.After(f.offUntil) {
+		f.suspension = min(max(2*f.suspension, firstSuspension), featureRetry)
+		f.works, f.offUntil = false, now.Add(f.suspension)
+	}
 }
 
 // failedFor notes a failure that may be the block's or the feature's. It weighs
@@ -65,6 +82,7 @@ func (f *feature) doneWithout(key string) {
 	}
 	f.doubt = ""
 	if f.evidence += f.weight; f.evidence >= conclusive {
-		f.works, f.offUntil, f.evidence = false, time.Now().Add(featureRetry), 0
+		f.evidence = 0
+		f.suspend()
 	}
 }

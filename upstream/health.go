@@ -20,6 +20,9 @@ const (
 	firstAside   = time.Second // doubled after each failed trial
 	longestDown  = 8 * time.Second
 	longestDoubt = 30 * time.Second
+	// trialTime is how long a trial, which may turn out to be a search or a
+	// long CAR, holds up the next.
+	trialTime = 3 * time.Second
 
 	// An upstream is broken after failuresInARow with no good answer for
 	// quietTime. Failures come back sooner than blocks do, so without the
@@ -38,7 +41,7 @@ type health struct {
 	state    Health
 	until    time.Time     // of the next trial
 	aside    time.Duration // how long it was set aside for
-	onTrial  bool
+	trialEnd time.Time     // when the trial under way stops holding up the next
 	cause    error
 	failures int
 	answered time.Time
@@ -51,8 +54,15 @@ func (h *health) admits(now time.Time, lastResort bool) (ok, trial bool) {
 	if h.state == Up {
 		return true, false
 	}
-	trial = !h.onTrial && !now.Before(h.until)
+	trial = !now.Before(h.nextTrial())
 	return trial || lastResort && h.state == Distrusted, trial
+}
+
+func (h *health) nextTrial() time.Time {
+	if h.trialEnd.After(h.until) {
+		return h.trialEnd
+	}
+	return h.until
 }
 
 // answer notes a proper answer, which with a verified block proves honesty

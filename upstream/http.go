@@ -52,17 +52,21 @@ func (s *HTTPStore) Get(ctx context.Context, c cid.Cid) (block.Block, error) {
 
 // Stat implements Store. A gateway that would have to search gives ErrNotHeld.
 func (s *HTTPStore) Stat(ctx context.Context, c cid.Cid) error {
-	if s.head.worthTrying() && s.raw.worthTrying() {
-		res, err := s.do(ctx, rawCall(http.MethodHead, c, true))
-		if err == nil {
-			return res.Body.Close()
-		}
-		if !s.mayNeedOtherFormat(err) {
-			return err
-		}
-		s.head.refused()
+	if !s.head.worthTrying() || !s.raw.worthTrying() {
+		_, err := s.get(ctx, c, true)
+		return err
+	}
+	res, headErr := s.do(ctx, rawCall(http.MethodHead, c, true))
+	if headErr == nil {
+		return res.Body.Close()
+	}
+	if !s.mayNeedOtherFormat(headErr) {
+		return headErr
 	}
 	_, err := s.get(ctx, c, true)
+	if certain := refusesForm(headErr); certain || err == nil {
+		s.head.refused(certain)
+	}
 	return err
 }
 
@@ -80,7 +84,7 @@ func (s *HTTPStore) get(ctx context.Context, c cid.Cid, heldOnly bool) (block.Bl
 	}
 	b, carErr := s.getByCAR(ctx, c, heldOnly)
 	if carErr == nil {
-		s.raw.refused()
+		s.raw.refused(refusesForm(err))
 	}
 	if errors.Is(carErr, ErrUnsupported) {
 		return b, err

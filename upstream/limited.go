@@ -111,9 +111,10 @@ func (s *LimitedStore) State() State {
 		Latency: s.pace.latency, Deviation: s.pace.deviation,
 	}
 	switch {
-	case s.health.onTrial && state.Health != Paused:
+	case state.Health == Up:
+	case state.Health != Paused && time.Now().Before(s.health.trialEnd):
 		state.Wait = quietTime // the trial may hang, and nobody should queue behind it
-	case state.Health != Up:
+	default:
 		state.Wait = max(time.Until(s.health.until), 0)
 	}
 	return state
@@ -143,7 +144,7 @@ func (s *LimitedStore) TryAcquire(purpose Purpose) *Slot {
 	defer s.mu.Unlock()
 	ok, trial := s.health.admits(now, purpose.LastResort)
 	if !ok {
-		s.wakeAt(s.health.until, now)
+		s.wakeAt(s.health.nextTrial(), now)
 		return nil
 	}
 	if s.rate != nil {
@@ -169,7 +170,9 @@ func (s *LimitedStore) TryAcquire(purpose Purpose) *Slot {
 	if s.rate != nil {
 		s.rate.AllowN(now, 1)
 	}
-	s.health.onTrial = s.health.onTrial || trial
+	if trial {
+		s.health.trialEnd = now.Add(trialTime)
+	}
 	slot := &Slot{store: s, purpose: purpose, permit: permit, trial: trial, start: now}
 	s.open[slot] = struct{}{}
 	return slot

@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"errors"
+	"net/http"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -11,6 +12,7 @@ import (
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/testbed"
 	"github.com/sluice-gateway/sluice/limiter"
 )
 
@@ -72,6 +74,30 @@ func TestNoPeriodSeesMoreRequestsThanTheRate(t *testing.T) {
 	})
 }
 
+func TestFurtherRequestsInOneSlotCountAgainstTheRate(t *testing.T) {
+	server := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/moved" {
+			w.Write(hello)
+		} else {
+			http.Redirect(w, r, "/moved", http.StatusFound)
+		}
+	})
+	store := NewLimited(storeAt(t, server.URL), LimitedOptions{Requests: 40, Per: 24 * time.Hour}) // two at once
+	mustGetHello(t, store)
+	if store.TryAcquire(Purpose{}) != nil {
+		t.Error("the redirect was not counted")
+	}
+}
+
+func TestARateCapDoesNotKeepTheControlFromExcusingAMiss(t *testing.T) {
+	origin := testbed.StartOrigin(testbed.NewContent(), testbed.OriginOptions{MissStatus: 500})
+	defer origin.Close()
+	store := NewLimited(storeAt(t, origin.URL), LimitedOptions{Requests: 1, Per: time.Hour})
+	if _, err := store.Get(t.Context(), helloCID); err == nil || store.health.failures != 0 {
+		t.Errorf("got %v, which counts as %d failures", err, store.health.failures)
+	}
+}
+
 func TestMissesLowerNoLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := NewLimited(&fake{err: block.ErrNotFound}, LimitedOptions{OnChange: func(c limiter.Change) { t.Errorf("changed: %+v", c) }})
@@ -110,6 +136,27 @@ func TestAnUpstreamThatIsSetAsideGetsOneTrial(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestATrialThatDragsOnMakesWayAndThenHasNoSay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fake{err: errors.New("unreachable")}
+		store := NewLimited(f, LimitedOptions{})
+		getMany(store, failuresInARow)
+		time.Sleep(firstAside)
+		search := store.TryAcquire(Purpose{Search: true})
+
+		time.Sleep(3 * time.Second)
+		f.err = nil
+		if wait := store.State().Wait; wait != 0 {
+			t.Fatalf("still told to wait %v", wait)
+		}
+		mustGetHello(t, store)
+		f.err = errors.New("cut off")
+		if _, err := search.Get(t.Context(), helloCID); err == nil || store.State().Health != Up {
+			t.Errorf("got %v, %+v", err, store.State())
+		}
+	})
 }
 
 func TestASpanIsAQuarterOfWhatTheLinkHolds(t *testing.T) {

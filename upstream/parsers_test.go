@@ -80,6 +80,9 @@ func TestRouterAnswersAreReadLenientlyAndWithinBounds(t *testing.T) {
 		{strings.Join(many, "\n"), true, maxProviders},
 		{strings.Repeat(`{"Schema":"new"}`+"\n", 100_000) + record(1), true, 0},
 		{"", true, 0},
+		{`{"Providers":[]}`, false, 0},
+		{`{"Providers":[`, false, -1},
+		{"", false, -1},
 		{"<html>", false, -1},
 		{"<html>", true, -1},
 	} {

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -85,21 +86,28 @@ func readProviders(r io.Reader, ndjson bool, onFound func()) (found []*url.URL, 
 		if _, unknownSchema := errors.AsType[*json.UnmarshalTypeError](err); unknownSchema {
 			err = nil
 		} else if record.Protocol == gatewayProtocol || slices.Contains(record.Protocols, gatewayProtocol) {
-			if found = appendGateway(found, record.Addrs); len(found) == 1 {
+			first := len(found) == 0
+			if found = appendGateway(found, record.Addrs); first && len(found) > 0 {
 				onFound()
 			}
 		}
 	}
-	if err == nil || len(found) > 0 || errors.Is(err, io.EOF) || body.N == 0 {
+	if err == nil && len(found) == 0 {
+		_, err = records.Token() // the end of the list, or why there was none
+	}
+	ended := err == nil || errors.Is(err, errNoList) || ndjson && errors.Is(err, io.EOF)
+	if ended || len(found) > 0 || body.N == 0 {
 		return found, nil
 	}
 	return nil, fmt.Errorf("malformed answer: %w", withoutAddresses(err))
 }
 
+var errNoList = errors.New("no list of providers")
+
 // openProviderList reads up to the first element of {"Providers": [...]}.
 func openProviderList(d *json.Decoder) error {
 	if token, err := d.Token(); err != nil || token != json.Delim('{') {
-		return errors.Join(err, errors.New("no JSON object"))
+		return cmp.Or(err, errors.New("no JSON object"))
 	}
 	for d.More() {
 		key, err := d.Token()
@@ -110,13 +118,14 @@ func openProviderList(d *json.Decoder) error {
 			if token, err := d.Token(); err != nil || token == json.Delim('[') {
 				return err
 			}
-			break
+			return errNoList
 		}
 		if err := d.Decode(new(json.RawMessage)); err != nil {
 			return err
 		}
 	}
-	return io.EOF
+	_, err := d.Token()
+	return cmp.Or(err, errNoList)
 }
 
 // appendGateway adds one address of a provider, by https if it has one.

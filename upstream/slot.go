@@ -31,12 +31,12 @@ type Slot struct {
 
 	store   *LimitedStore
 	purpose Purpose
-	trial   bool
 	start   time.Time
 	bytes   int64
 
 	// These are guarded by the store's mutex.
 	permit   *limiter.Permit // nil in the search lane
+	trial    bool
 	detached bool
 	cancel   context.CancelCauseFunc
 	overdue  *time.Timer
@@ -95,7 +95,10 @@ func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) boo
 			err = gateway.explainEmptyCAR(want, err)
 		}
 	}
-	return s.end(ctx, result{err: err, cid: want.Root, verified: blocks > 0 && err == nil})
+	// To break off is how a gateway says that it lacks a block of a CAR. If more
+	// than that is wrong, the request for the block alone will show it.
+	excused := errors.Is(err, errBrokenCAR)
+	return s.end(ctx, result{err: err, cid: want.Root, verified: blocks > 0 && err == nil, excused: excused})
 }
 
 // Record gets the bytes of an IPNS record, which the caller must validate.
@@ -124,6 +127,9 @@ func (s *Slot) connected(httptrace.GotConnInfo) {
 	now := time.Now()
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
+	if rate := s.store.rate; rate != nil && !s.sent.IsZero() {
+		rate.ReserveN(now, 1) // a redirect, another format or a control: later requests pay for it
+	}
 	s.sent = now
 	if s.permit != nil {
 		s.permit.Begin(now)

@@ -21,6 +21,10 @@ const (
 // against the upstream's health, but not against its limit.
 var ErrStalled = errors.New("stalled")
 
+// ErrUnanswered is the cause for the same where the upstream may be searching.
+// It counts as ErrStalled only if the upstream answers nothing else either.
+var ErrUnanswered = errors.New("no answer")
+
 // emptyCID is the inline CID that every trustless gateway answers for.
 var emptyCID = cid.MustParse("bafkqaaa")
 
@@ -33,8 +37,8 @@ type result struct {
 }
 
 // A control tells a failing upstream from one that fails for certain CIDs, as
-// those do that answer 500 for a block that they lack. After such an answer it
-// is asked for a block that it has served.
+// those do that answer 500 for a block that they lack, or search for it without
+// end. After such a request it is asked for a block that it has served.
 type control struct {
 	served cid.Cid
 	at     time.Time
@@ -46,6 +50,9 @@ func (s *Slot) end(ctx context.Context, r result) error {
 	cancelled := r.err != nil && ctx.Err() != nil
 	if cancelled {
 		r.err = context.Cause(ctx)
+		if errors.Is(r.err, ErrUnanswered) && !s.store.passesControl(ctx) {
+			r.err = ErrStalled
+		}
 	} else if _, status := errors.AsType[statusError](r.err); status && !r.excused {
 		r.excused = s.store.passesControl(ctx)
 	}
@@ -55,6 +62,9 @@ func (s *Slot) end(ctx context.Context, r result) error {
 	before := store.health.state
 	outcome, signal := s.judge(now, r, cancelled)
 	s.free(now, signal)
+	if s.trial {
+		store.endTrial(!cancelled)
+	}
 	state, cause := store.health.state, store.health.cause
 	store.mu.Unlock()
 
@@ -132,9 +142,6 @@ func (s *Slot) free(now time.Time, signal limiter.Outcome) {
 	if s.overdue != nil {
 		s.overdue.Stop()
 	}
-	if s.trial {
-		store.health.onTrial = false
-	}
 	if s.detached {
 		store.detached--
 	}
@@ -142,6 +149,15 @@ func (s *Slot) free(now time.Time, signal limiter.Outcome) {
 		store.searches--
 	} else {
 		s.permit.Release(now, signal)
+	}
+}
+
+// endTrial makes way for the next trial. If this one has decided the matter,
+// the slow ones that it overtook have no say any more.
+func (s *LimitedStore) endTrial(decided bool) {
+	s.health.trialEnd = time.Time{}
+	for slot := range s.open {
+		slot.trial = slot.trial && !decided
 	}
 }
 
@@ -160,7 +176,7 @@ func (s *LimitedStore) passesControl(ctx context.Context) bool {
 	now := time.Now()
 	s.mu.Lock()
 	last := s.control
-	due := now.Sub(last.at) >= controlEvery && (s.rate == nil || s.rate.AllowN(now, 1))
+	due := now.Sub(last.at) >= controlEvery
 	if due {
 		s.control.at, s.control.passed = now, true // until shown otherwise
 	}
