@@ -159,6 +159,25 @@ func TestSearchesChokeNothingAndMayStillSucceed(t *testing.T) {
 	mustFail(t, g.Get(nobodys[8].path), 503, "too many searches")
 }
 
+func TestAStartedResponseDoesNotShareTheRefusalOfANewOne(t *testing.T) {
+	t.Parallel()
+	held, findable := testbed.NewContent(), testbed.NewContent()
+	f := newFile(held, 100*kib, testbed.Layout{})
+	leaf := held.Leaves(f.CID)[1]
+	data, _ := held.Block(leaf)
+	findable.Put(leaf.Type(), data)
+	held.Delete(leaf)
+	g := startOver(t, []*testbed.Origin{
+		apptest.Origin(t, held, options{Search: time.Minute, Findable: findable}),
+		apptest.Origin(t, testbed.NewContent(), options{Search: time.Minute}),
+	}, "UPSTREAM_0_CONCURRENCY=8")
+	keepAsking(t, g, absent(8))
+	awaitMetric(t, g, 16, "gateway_upstream_searches")
+	keepAsking(t, g, []file{{path: "/ipfs/" + leaf.String()}}) // for which u0 has no room
+	awaitMetric(t, g, 17, "gateway_upstream_searches")
+	mustGet(t, g, f)
+}
+
 func TestASearchEndsAtTheRetrievalTimeout(t *testing.T) {
 	t.Parallel()
 	g, _ := start(t, testbed.NewContent(), []options{{Search: time.Minute}}, "RETRIEVAL_TIMEOUT=200ms")

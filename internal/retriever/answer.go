@@ -95,7 +95,7 @@ func (t *tally) add(name string, err error) {
 	case errors.Is(err, upstream.ErrSearchesFull):
 		busy = &block.BusyError{Reason: "search_lane", RetryAfter: 2 * time.Second}
 	case errors.Is(err, upstream.ErrGaveUp), errors.Is(err, upstream.ErrStalled),
-		errors.Is(err, errNoAnswer), errors.Is(err, context.DeadlineExceeded):
+		errors.Is(err, errNoAnswer), errors.Is(err, upstream.ErrUnanswered), errors.Is(err, context.DeadlineExceeded):
 		t.timedOut = true
 	case !errors.Is(err, block.ErrNotFound):
 		t.broken = true

@@ -38,6 +38,7 @@ type attempt struct {
 
 	source            *source // set once it runs
 	cancel            context.CancelCauseFunc
+	release           func() // gives up its executor
 	watchdog          *time.Timer
 	started, progress time.Time
 	late, ended       bool
@@ -92,6 +93,11 @@ func (r *Retriever) tryAsk(f *fetch, form form, from prospects) bool {
 	if err != nil {
 		a.noteForAll(err)
 		return false
+	}
+	for _, other := range f.attempts {
+		if other.late && other.source != nil {
+			other.release() // or, with few executors, a would wait for what it is to replace
+		}
 	}
 	f.attach(a)
 	return true
@@ -165,17 +171,25 @@ func (r *Retriever) abandon(a *attempt, blame bool) {
 	case a.source == nil:
 		a.ticket.Cancel() // if it is too late for that, run sees that it has no riders
 	case blame && a.form == retrieval:
-		var cause error
-		held := a.trail.heldBy(a.source)
-		if (held || a.source.Cache) && time.Since(a.progress) > slowPatience/2 {
-			cause = upstream.ErrStalled
-		} else if !held {
+		if !a.trail.heldBy(a.source) {
 			a.source.guessed(false)
 		}
-		a.cancel(cause)
+		a.cancel(a.fault())
 	case len(a.riders) == 0 && len(a.users) == 0:
 		a.watchdog.Reset(lingerTime)
 	}
+}
+
+// fault returns what a late attempt's upstream is to blame for, or nil.
+func (a *attempt) fault() error {
+	quiet := time.Since(a.progress)
+	switch {
+	case quiet > slowPatience/2 && (a.source.Cache || a.trail.note(a.source).stance == holds):
+		return upstream.ErrStalled
+	case quiet > hangPatience:
+		return upstream.ErrUnanswered
+	}
+	return nil
 }
 
 // settle takes in how an attempt ended, and moves on the fetches that it left.
@@ -186,15 +200,10 @@ func (r *Retriever) settle(a *attempt, err error) {
 	// A CAR that lacks a block says nothing of it, unless that is its root.
 	inconclusive := a.car != nil && (err == nil || errors.Is(err, upstream.ErrUnsupported) ||
 		isMiss(err) && a.car.Root != a.cid)
-	switch {
-	case a.source == nil || inconclusive || errors.Is(err, context.Canceled):
-	case isMiss(err):
-		a.trail.missed(a.source, now)
-		if a.source.Cache {
-			r.stats.SharedMisses++
-		}
-	case err == nil && a.form == query:
-		a.trail.found(a.source, false, now)
+	badCAR := inconclusive || a.car != nil && !isMiss(err) && !isBusy(err)
+	answered := a.source != nil && !inconclusive && !errors.Is(err, context.Canceled)
+	if answered {
+		r.learn(a, err, now)
 	}
 	if a.form == search && errors.Is(err, upstream.ErrNotHeld) {
 		err = upstream.ErrGaveUp // it was asked to look, so this is final
@@ -202,17 +211,30 @@ func (r *Retriever) settle(a *attempt, err error) {
 
 	for _, f := range a.ridersInOrder() {
 		f.detach(a)
-		if f == a.lead && a.source != nil && !inconclusive && !errors.Is(err, context.Canceled) {
+		if answered && f == a.lead {
 			f.note(a.source, err, now)
 		}
-		if a.car != nil && (f == a.lead || a.selection == nil) && (inconclusive || !isMiss(err) && !isBusy(err)) {
+		if badCAR && (f == a.lead || a.selection == nil) {
 			f.noCAR = true
 		}
 		if f != a.lead && !f.urgent() && len(f.attempts) == 0 {
 			f.opener.enqueue(f)
-			defer f.opener.pump()
+			defer f.opener.pump() // once all are back, so that they can travel together
 		} else {
 			r.advance(f)
 		}
+	}
+}
+
+// learn notes what an upstream's answer says of the root.
+func (r *Retriever) learn(a *attempt, err error, now time.Time) {
+	switch {
+	case isMiss(err):
+		a.trail.missed(a.source, now)
+		if a.source.Cache {
+			r.stats.SharedMisses++
+		}
+	case err == nil && a.form == query:
+		a.trail.found(a.source, false, now)
 	}
 }

@@ -17,6 +17,8 @@ const (
 	hangPatience = time.Second
 	// searchPatience is the head start of a search on the next tier.
 	searchPatience = time.Second
+	// cachePatience is the time for the shared cache when nobody else has a block.
+	cachePatience = 2 * time.Second
 
 	maxRepeats = 2
 )
@@ -89,6 +91,26 @@ func hangsAt(a *attempt) time.Time {
 		wait = hangPatience
 	}
 	return a.progress.Add(max(hangPatience, 4*wait))
+}
+
+// isMerelySlow reports whether f has a late attempt at the given rank that does
+// not hang yet. That is reason to hedge within a tier, but not to turn to the
+// next one, which may be paid for, or to the routers.
+func (r *Retriever) isMerelySlow(f *fetch, rank int, now time.Time) (slow bool) {
+	for _, a := range f.attempts {
+		if a.source == nil || a.source.rank != rank || a.source.Cache {
+			continue
+		}
+		wait := searchPatience
+		if a.form == retrieval && f.trail.note(a.source).stance == holds {
+			wait = hangsAt(a).Sub(a.progress)
+		}
+		if end := a.progress.Add(min(wait, r.opts.Timeout/2)); now.Before(end) {
+			f.wakeBy(end)
+			slow = true
+		}
+	}
+	return slow
 }
 
 // mayHedge reports whether f may be asked of another upstream now. Beside a

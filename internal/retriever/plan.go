@@ -19,8 +19,8 @@ func (r *Retriever) advance(f *fetch) {
 		return
 	}
 	f.wake = time.Time{}
-	if !f.readingDisk && !r.awaits(f, now, retrieval, search) && !r.plan(f, now) &&
-		len(f.attempts) == 0 && f.wake.IsZero() {
+	underWay := f.readingDisk || r.awaits(f, now, retrieval, search) || r.plan(f, now)
+	if !underWay && !f.mayStillHear(now) && f.wake.IsZero() {
 		r.fail(f, r.verdict(f))
 	}
 	if f.done {
@@ -32,6 +32,21 @@ func (r *Retriever) advance(f *fetch) {
 	if !f.wake.IsZero() {
 		r.setAlarm(f, f.wake.Sub(now))
 	}
+}
+
+// mayStillHear reports whether a late attempt stands between f and its verdict.
+// The shared cache has no say in that, so it is waited for only briefly.
+func (f *fetch) mayStillHear(now time.Time) bool {
+	for _, a := range f.attempts {
+		if !a.choices[0].source.Cache {
+			return true
+		}
+		if end := a.started.Add(cachePatience); now.Before(end) {
+			f.wakeBy(end)
+			return true
+		}
+	}
+	return false
 }
 
 func (f *fetch) wakeBy(t time.Time) {
@@ -56,7 +71,7 @@ func (r *Retriever) timeOut(f *fetch) {
 	err := r.verdict(f)
 	for _, a := range f.attempts {
 		if a.form != search && a.cancel != nil && time.Since(a.progress) > r.opts.Timeout/2 {
-			a.cancel(upstream.ErrStalled)
+			a.cancel(upstream.ErrUnanswered)
 		}
 	}
 	r.fail(f, err)
@@ -67,7 +82,7 @@ func (r *Retriever) timeOut(f *fetch) {
 func (r *Retriever) plan(f *fetch, now time.Time) bool {
 	all := r.prospects(f, now)
 	for rank, rest := all.split(); len(rank) > 0; rank, rest = rest.split() {
-		if r.planRank(f, rank, now) {
+		if r.planRank(f, rank, now) || r.isMerelySlow(f, rank[0].rank, now) {
 			return true
 		}
 		if len(rank.are(saturated)) > 0 {

@@ -63,7 +63,8 @@ func TestOneHonestUpstreamIsEnoughAndNoneGivesATruePrefix(t *testing.T) {
 				origins, timeout = slices.Insert(origins, random.IntN(len(origins)+1), origin), "1h"
 			}
 			g := startOver(t, origins, "RETRIEVAL_TIMEOUT="+timeout, "CACHE_MEMORY="+pick(random, "0", "64MiB"),
-				"CONCURRENCY="+pick(random, "auto", "auto", "3"), "READAHEAD_MEMORY="+pick(random, "128KiB", "64MiB", "64MiB"))
+				"CONCURRENCY="+pick(random, "auto", "auto", "3", "1"), "WORKERS="+pick(random, "", "", "1"),
+				"READAHEAD_MEMORY="+pick(random, "0", "128KiB", "64MiB", "64MiB"))
 
 			switch res := g.Get(f.path); {
 			case res.Is(f.data):

@@ -73,8 +73,9 @@ func (f *fetch) standing(p prospect, now time.Time) standing {
 		return asking
 	case p.Cache && (err != nil || p.state.Wait > 0 || f.trail.stance(p.source, now) == lacks):
 		return spent
-	case errors.Is(err, block.ErrNotFound), errors.Is(err, upstream.ErrGaveUp),
-		errors.Is(err, upstream.ErrUnsupported), errors.Is(err, upstream.ErrSearchesFull):
+	case errors.Is(err, block.ErrNotFound), errors.Is(err, upstream.ErrGaveUp), errors.Is(err, upstream.ErrUnsupported):
+		return spent
+	case errors.Is(err, upstream.ErrSearchesFull) && (f.refusable || !f.begun()):
 		return spent
 	case isRefusal(err) && f.refusable:
 		return saturated

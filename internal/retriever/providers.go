@@ -14,10 +14,12 @@ import (
 
 const (
 	maxProviders     = 64
-	providersPerRoot = 8
+	providersPerRoot = 8 // for each router, so that none crowds out another
 	providerIdle     = 5 * time.Minute
 	maxLookups       = 128
 	lookupTimeout    = 15 * time.Second
+	// sweepEvery new providers, the trails let go of those that were retired.
+	sweepEvery = 1024
 )
 
 // providers are the upstreams that routers have found. Each is named for its
@@ -45,6 +47,9 @@ func (r *Retriever) provider(base *url.URL, now time.Time) *source {
 		return nil
 	}
 	r.providers.retire(place)
+	if r.providersMade++; r.providersMade%sweepEvery == 0 {
+		r.trails.each((*trail).dropRetired)
+	}
 	s := newSource(r.opts.NewProvider("provider-"+strconv.Itoa(place), base), providerRank)
 	s.url, s.used = address, now
 	r.providers[place] = s
@@ -91,12 +96,31 @@ func (r *Retriever) sourcesFor(t *trail) []*source {
 	if len(t.providers) == 0 {
 		return r.sources
 	}
-	if slices.ContainsFunc(t.providers, func(s *source) bool { return s.retired }) {
-		t.providers = slices.DeleteFunc(t.providers, func(s *source) bool { return s.retired })
-		t.notes = slices.DeleteFunc(t.notes, func(n note) bool { return n.source.retired })
-		t.asked = time.Time{}
-	}
+	t.dropRetired()
 	return slices.Concat(r.sources, t.providers)
+}
+
+// dropRetired forgets the providers that had to make room for others. Until the
+// routers are asked again, nobody can say that they lack a block.
+func (t *trail) dropRetired() {
+	if t.drop(func(s *source) bool { return s.retired }) {
+		t.asked = time.Time{}
+		t.routerSaid = append(t.routerSaid, routerAnswer{"providers", upstream.ErrSearchesFull})
+	}
+}
+
+// drop forgets some providers, and reports whether there were any.
+func (t *trail) drop(unwanted func(*source) bool) bool {
+	before := len(t.providers)
+	t.providers = slices.DeleteFunc(t.providers, unwanted)
+	t.notes = slices.DeleteFunc(t.notes, func(n note) bool {
+		return n.source.rank == providerRank && !slices.Contains(t.providers, n.source)
+	})
+	return len(t.providers) < before
+}
+
+func (r *Retriever) hasRoomForProvider(t *trail) bool {
+	return len(t.providers) < providersPerRoot*len(r.opts.Routers)
 }
 
 // route asks the routers about f's root, and reports whether f is to wait.
@@ -121,6 +145,9 @@ func (r *Retriever) lookUp(t *trail, refusable bool) {
 		t.routerSaid = []routerAnswer{{"routers", upstream.ErrSearchesFull}}
 		return
 	}
+	if !r.hasRoomForProvider(t) { // those that are still announced come back
+		t.drop(func(s *source) bool { return !t.heldBy(s) || s.Store.State().Health == upstream.Down })
+	}
 	r.lookups++
 	t.pending = len(r.opts.Routers)
 	for _, router := range r.opts.Routers {
@@ -141,7 +168,7 @@ func (r *Retriever) lookedUp(t *trail, router Router, found []*url.URL, err erro
 		err = fmt.Errorf("%w (no provider speaks HTTP)", block.ErrNotFound)
 	}
 	for _, base := range found {
-		if len(t.providers) == providersPerRoot || r.ctx.Err() != nil {
+		if !r.hasRoomForProvider(t) || r.ctx.Err() != nil {
 			break
 		}
 		if s := r.provider(base, now); s == nil {

@@ -60,17 +60,18 @@ type Retriever struct {
 
 	// mu guards the rest, and all fetches, attempts, trails and sessions. It
 	// comes before the pool's lock, and is never held while a want is answered.
-	mu        sync.Mutex
-	afterward []func()
-	fetches   map[string]*fetch   // by block key
-	bundles   map[string]*attempt // by the block key of their selection's root
-	trails    recent[*trail]
-	misses    recent[miss]
-	providers providers
-	lookups   int
-	serial    int64
-	extra     allowance
-	stats     Stats
+	mu            sync.Mutex
+	afterward     []func()
+	fetches       map[string]*fetch   // by block key
+	bundles       map[string]*attempt // by the block key of their selection's root
+	trails        recent[*trail]
+	misses        recent[miss]
+	providers     providers
+	providersMade int
+	lookups       int
+	serial        int64
+	extra         allowance
+	stats         Stats
 }
 
 // New returns a Retriever.

@@ -18,12 +18,13 @@ const lingerTime = 250 * time.Millisecond
 func (r *Retriever) run(a *attempt, release func()) {
 	var err error
 	if slot := a.slot; slot != nil {
-		if slot.OnDetach = release; a.claimed.purpose.Search {
+		slot.OnDetach = release
+		if a.claimed.purpose.Search {
 			release() // a search waits, and does no work
 		}
 		ctx, cancel := context.WithCancelCause(r.ctx)
 		defer cancel(nil)
-		r.start(a, cancel)
+		r.start(a, cancel, release)
 		defer a.watchdog.Stop()
 		err = r.request(ctx, a)
 	}
@@ -37,13 +38,13 @@ func (r *Retriever) run(a *attempt, release func()) {
 }
 
 // start notes where an attempt went, and chooses the form of its request.
-func (r *Retriever) start(a *attempt, cancel context.CancelCauseFunc) {
+func (r *Retriever) start(a *attempt, cancel context.CancelCauseFunc, release func()) {
 	r.mu.Lock()
 	defer r.unlock()
 	now := time.Now()
-	a.source, a.cancel, a.started, a.progress = a.claimed.source, cancel, now, now
-	a.source.used = now
-	a.watchdog = time.AfterFunc(r.opts.Timeout, func() { cancel(nil) })
+	a.source, a.cancel, a.release = a.claimed.source, cancel, release
+	a.started, a.progress, a.source.used = now, now, now
+	a.watchdog = time.AfterFunc(r.longestSilence(), func() { cancel(nil) })
 
 	f := a.lead
 	switch {
@@ -59,6 +60,10 @@ func (r *Retriever) start(a *attempt, cancel context.CancelCauseFunc) {
 		f.opener.moved(f)
 	}
 }
+
+// longestSilence is when a request that brings nothing is ended. A reader's
+// deadline must come first, so that its error can name who kept it waiting.
+func (r *Retriever) longestSilence() time.Duration { return r.opts.Timeout + lingerTime }
 
 func (r *Retriever) request(ctx context.Context, a *attempt) error {
 	switch {
@@ -85,7 +90,7 @@ func (r *Retriever) receive(a *attempt, b block.Block) bool {
 	}
 	if f := r.fetches[b.Key()]; f != nil {
 		a.progress, a.late, a.idle = now, false, 0
-		a.watchdog.Reset(r.opts.Timeout)
+		a.watchdog.Reset(r.longestSilence())
 		r.deliver(f, b, a)
 		if a.car != nil {
 			r.abandon(a, false)

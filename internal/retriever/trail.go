@@ -123,6 +123,14 @@ func (r *recent[V]) get(key string) (V, bool) {
 	return v, ok
 }
 
+func (r *recent[V]) each(do func(V)) {
+	for _, generation := range []map[string]V{r.young, r.old} {
+		for _, v := range generation {
+			do(v)
+		}
+	}
+}
+
 func (r *recent[V]) put(key string, v V) {
 	if r.young == nil || len(r.young) >= generationSize {
 		r.young, r.old = map[string]V{}, r.young

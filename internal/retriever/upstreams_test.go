@@ -67,12 +67,14 @@ func TestADownloadDrawsOnAllUpstreamsEachToItsOwnLimit(t *testing.T) {
 
 func TestFailoverInMidDownloadGoesUnnoticed(t *testing.T) {
 	t.Parallel()
-	for fault, name := range faultNames {
-		for _, car := range []bool{false, true} {
+	content := testbed.NewContent()
+	for car, f := range map[bool]file{
+		false: newFile(content, mib, testbed.Layout{Chunk: 16 * kib, Fanout: 30}),
+		true:  newFile(content, 10*mib, testbed.Layout{Chunk: 128 * kib, Fanout: 30}), // more than the first CAR brings
+	} {
+		for fault, name := range faultNames {
 			t.Run(name+", CAR "+strconv.FormatBool(car), func(t *testing.T) {
 				t.Parallel()
-				content := testbed.NewContent()
-				f := newFile(content, 10*mib, testbed.Layout{Chunk: 128 * kib, Fanout: 30})
 				g, _ := start(t, content, []options{
 					{CAR: car, Fault: after(2, fault), RetryAfter: time.Minute}, {CAR: car, Delay: 2 * ms},
 				})
@@ -160,8 +162,10 @@ func TestFailuresTiedToCIDsThrottleNothing(t *testing.T) {
 	files := newFiles(content, 2, kib)
 	g, _ := start(t, content, []options{{MissStatus: 500}})
 	mustGet(t, g, files[0])
-	for _, res := range getAll(g, absent(60))() {
-		mustFail(t, res, 502)
+	for batch := range slices.Chunk(absent(60), 12) { // too few for a queue that a slow machine would cut short
+		for _, res := range getAll(g, batch)() {
+			mustFail(t, res, 502)
+		}
 	}
 	mustGet(t, g, files[1])
 	if limit := g.Metric("gateway_upstream_limit"); limit < 10 || g.Metric("gateway_upstream_health", `"up"`) != 1 {

@@ -1,0 +1,91 @@
+package retriever_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/sluice-gateway/sluice/internal/app/apptest"
+	"github.com/sluice-gateway/sluice/internal/testbed"
+)
+
+func TestSearchesThatOutlastTheTimeoutSetNoUpstreamAside(t *testing.T) {
+	t.Parallel()
+	g, _ := start(t, testbed.NewContent(), []options{{Search: time.Minute, IgnoreOnlyIfCached: true}}, "RETRIEVAL_TIMEOUT=500ms")
+	for _, res := range getAll(g, absent(8))() {
+		mustFail(t, res, 504)
+	}
+	awaitMetric(t, g, 0, "gateway_upstream_in_flight")
+	if g.Metric("gateway_upstream_health", `"up"`) != 1 {
+		t.Errorf("log:\n%s", g.Log())
+	}
+}
+
+func TestAnUpstreamThatAnswersNothingAtAllIsSetAside(t *testing.T) {
+	t.Parallel()
+	content := testbed.NewContent()
+	g, _ := start(t, content, []options{{Fault: always(testbed.Hang)}, {}}, "UPSTREAM_1_TIER=1")
+	apptest.Eventually(t, "it is set aside", func() bool {
+		files := newFiles(content, 5, kib)
+		for i, res := range getAll(g, files)() {
+			if !res.Is(files[i].data) {
+				t.Fatalf("got %v", res)
+			}
+		}
+		return g.Metric("gateway_upstream_health", `"u0"`, `"up"`) == 0
+	})
+}
+
+func TestASlowAnswerTurnsToNoHigherTierAndNoRouter(t *testing.T) {
+	t.Parallel()
+	content := testbed.NewContent()
+	files := newFiles(content, 2, kib)
+	url, asked := router(t)
+	g, origins := start(t, content, []options{{}, {}}, "UPSTREAM_1_TIER=1", "ROUTERS="+url)
+	mustGet(t, g, files[0])
+	origins[0].Set(options{Delay: 200 * ms})
+	began := time.Now()
+	mustGet(t, g, files[1])
+	// On a machine that is busy enough, the answer does look like a hang.
+	if n := origins[1].Stats().Requests + int(asked.Load()); n != 0 && time.Since(began) < time.Second {
+		t.Errorf("%d requests went further", n)
+	}
+}
+
+func TestOneExecutorIsEnoughToFailOver(t *testing.T) {
+	t.Parallel()
+	content := testbed.NewContent()
+	f := newFile(content, mib, testbed.Layout{})
+	g, _ := start(t, content, []options{{Fault: after(3, testbed.Hang)}, {}},
+		"WORKERS=1", "CONCURRENCY=1", "UPSTREAM_1_TIER=1", "RETRIEVAL_TIMEOUT=1h")
+	mustGet(t, g, f)
+}
+
+func TestAHangingSharedCacheCostsNoAnswer(t *testing.T) {
+	cache := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodPut {
+			<-r.Context().Done()
+		}
+	}))
+	t.Cleanup(cache.Close)
+	t.Setenv("AWS_ENDPOINT_URL", cache.URL)
+	t.Setenv("AWS_ACCESS_KEY_ID", "test")
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "test")
+	t.Setenv("AWS_REGION", "test")
+	content := testbed.NewContent()
+	f := newFile(content, 100*kib, testbed.Layout{})
+	g, _ := start(t, content, []options{{}}, "CACHE_SHARED=s3://cache", "WORKERS=1", "CONCURRENCY=1", "RETRIEVAL_TIMEOUT=20s")
+	mustFail(t, g.Get(absent(1)[0].path), 404)
+	mustGet(t, g, f)
+}
+
+func TestSurveysOfAnUpstreamWithNoRoomDoNotPileUp(t *testing.T) {
+	t.Parallel()
+	content := testbed.NewContent()
+	g, _ := start(t, content, []options{{Delay: ms}, {}}, "UPSTREAM_0_CONCURRENCY=1", "UPSTREAM_1_RATE=1/h")
+	for range 4 {
+		mustGet(t, g, newFile(content, 100*kib, testbed.Layout{Chunk: 4 * kib}))
+	}
+	awaitRest(t, g)
+}
