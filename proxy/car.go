@@ -27,14 +27,17 @@ func (x *exchange) serveCAR(sel dag.Selection) error {
 	if err != nil {
 		return err
 	}
-	dups := "y"
+	name, dups := sel.Root.String(), "y"
+	if len(sel.Path) > 0 {
+		name += "_" + lastSegment(sel)
+	}
 	if plan.Once {
 		dups = "n"
 	}
 	rep := representation{
 		etag:        fmt.Sprintf(`W/"%s.car.%s"`, sel.Root, fingerprint(fmt.Appendf(nil, "%q %v", sel.Path, plan))),
 		contentType: mediaTypes[formatCAR] + "; version=1; order=dfs; dups=" + dups,
-		disposition: x.disposition(true, sel.Root.String()+".car"),
+		disposition: x.disposition(true, name+".car"),
 		binary:      true,
 	}
 	if !x.isHead() {

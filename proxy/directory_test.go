@@ -3,6 +3,8 @@ package proxy_test
 import (
 	"bytes"
 	"html"
+	"io"
+	"net/http"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -60,17 +62,26 @@ func TestHugeDirectoryIsListedAndCostsOneBlockALevel(t *testing.T) {
 	for i := range 100_000 {
 		files[strconv.Itoa(i)] = file
 	}
-	root := ipfs(w.Shard(files, 256))
+	root := ipfs(w.Shard(files, 1024))
 	for _, name := range []string{"0", "31337", "99999"} {
 		w.origin.ResetStats()
 		w.get(200, root+"/"+name).is("hi")
 		fetched := w.origin.Stats().Requests - w.origin.Stats().CARRequests
-		if levels := len(carBlocks(t, w.get(200, root+"/"+name+"?format=car").Body)); fetched > levels || levels > 5 {
+		if levels := len(carBlocks(t, w.get(200, root+"/"+name+"?format=car").Body)); fetched > levels || levels > 4 {
 			t.Errorf("%s: %d requests for %d levels", name, fetched, levels)
 		}
 	}
-	page := w.get(200, root+"/").says("100,000 entries").Body
-	if rows := bytes.Count(page, []byte("<tr><td>")); rows != len(files) {
-		t.Errorf("%d rows", rows)
+
+	res, err := (&http.Client{Transport: w.Client.Transport}).Get(w.URL + root + "/")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer res.Body.Close()
+	if fetched := w.origin.Stats().Requests; fetched > w.Len()/2 {
+		t.Errorf("the page began only after %d of %d blocks", fetched, w.Len())
+	}
+	page, err := io.ReadAll(res.Body)
+	if rows := bytes.Count(page, []byte("<tr><td>")); err != nil || rows != len(files) {
+		t.Errorf("%d rows, and %v", rows, err)
 	}
 }

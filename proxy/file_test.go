@@ -146,6 +146,10 @@ func TestFileNamesStayTextInHeaders(t *testing.T) {
 			}
 		}
 	}
+	long := w.get(200, ipfs(file)+"?filename="+strings.Repeat("a", 300)+".txt").Header.Get("Content-Disposition")
+	if !strings.HasSuffix(long, "''"+strings.Repeat("a", 251)+".txt") {
+		t.Errorf("a long name is cut to %s", long)
+	}
 	dir := w.Dir(entries{"ż": file})
 	w.get(200, ipfs(dir)+"/ż").has("X-Ipfs-Path", "").has("Ipfs-Uri", "ipfs://"+dir.CID.String()+"/%C5%BC").
 		has("X-Ipfs-Roots", dir.CID.String()+","+file.CID.String()).has("Content-Disposition", "")

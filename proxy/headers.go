@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -76,8 +77,8 @@ func (x *exchange) describe(rep representation) {
 	optional("Content-Type", rep.contentType)
 	optional("Content-Disposition", rep.disposition)
 	optional("Ipfs-Uri", x.address.uri())
-	if path := x.address.rootPath() + x.address.rest(); !strings.ContainsFunc(path, unsafeInHeader) && !strings.HasSuffix(path, " ") {
-		optional("X-Ipfs-Path", path)
+	if whole := x.address.rootPath() + x.address.rest(); !strings.ContainsFunc(whole, unsafeInHeader) && !strings.HasSuffix(whole, " ") {
+		optional("X-Ipfs-Path", whole)
 	}
 	roots := make([]string, len(rep.roots))
 	for i, root := range rep.roots {
@@ -130,7 +131,11 @@ func (x *exchange) disposition(attachment bool, name string) string {
 	if name == "" {
 		return kind
 	}
-	name = strings.ToValidUTF8(name[:min(len(name), maxFilename)], "")
+	if extension := path.Ext(name); len(name) > maxFilename {
+		extension = extension[:min(len(extension), maxFilename/2)]
+		name = name[:maxFilename-len(extension)] + extension
+	}
+	name = strings.ToValidUTF8(name, "")
 	ascii := strings.Map(func(c rune) rune {
 		if unsafeInHeader(c) || strings.ContainsRune(`"\/%`, c) {
 			return '_'
@@ -141,9 +146,9 @@ func (x *exchange) disposition(attachment bool, name string) string {
 }
 
 // unescape decodes a path that may or may not be percent-encoded.
-func unescape(path string) string {
-	if decoded, err := url.PathUnescape(path); err == nil {
+func unescape(text string) string {
+	if decoded, err := url.PathUnescape(text); err == nil {
 		return decoded
 	}
-	return path
+	return text
 }
