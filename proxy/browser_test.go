@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -19,7 +18,14 @@ import (
 
 const sitePage = `<!DOCTYPE html><link rel="stylesheet" href="style.css">
 <img src="img/a b.png"><img src="img/drawing.svg"><video src="film.webm" muted></video>
-<script>fetch("REFEREE/wait", {mode: "no-cors"})</script><script type="module" src="main.mjs"></script>`
+<script>
+(async () => {
+	while (!document.title) {
+		await fetch("BRAKE", {mode: "no-cors"});
+		await new Promise(resolve => setTimeout(resolve, 10));
+	}
+})();
+</script><script type="module" src="main.mjs"></script>`
 
 const siteScript = `import {word} from "./lib/word.js";
 const video = document.querySelector("video");
@@ -33,24 +39,14 @@ try {
 		video.videoWidth, video.seekable.end(0), video.currentTime].join(" ");
 } catch (error) {
 	document.title = error;
-}
-fetch("REFEREE/done", {mode: "no-cors"});`
+}`
 
 func TestSiteWorksInChromium(t *testing.T) {
 	testbed.Program(t, "chromium")
-	// Video is decoded in real time. A request that stays open until the page
-	// is done keeps the browser's virtual time from running out first.
-	done := make(chan struct{})
-	finish := sync.OnceFunc(func() { close(done) })
-	defer time.AfterFunc(time.Minute, finish).Stop()
-	referee := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/done" {
-			finish()
-		}
-		<-done
-	}))
-	defer referee.Close()
-	defer finish()
+	// Video is decoded in real time. Until the page is done, it makes slow
+	// requests, which keep the browser's virtual time from running out first.
+	brake := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(100 * time.Millisecond) }))
+	defer brake.Close()
 
 	w := newWorld(t)
 	var picture bytes.Buffer
@@ -58,8 +54,8 @@ func TestSiteWorksInChromium(t *testing.T) {
 		t.Fatal(err)
 	}
 	site := w.Dir(entries{
-		"index.html": w.text(strings.ReplaceAll(sitePage, "REFEREE", referee.URL)),
-		"main.mjs":   w.text(strings.ReplaceAll(siteScript, "REFEREE", referee.URL)),
+		"index.html": w.text(strings.ReplaceAll(sitePage, "BRAKE", brake.URL)),
+		"main.mjs":   w.text(siteScript),
 		"style.css":  w.text("body{margin:7px}"),
 		"film.webm":  w.File(webm(20), testbed.Layout{Chunk: 16 << 10, Fanout: 4}),
 		"lib":        w.Dir(entries{"word.js": w.text(`export const word = "loaded";`)}),

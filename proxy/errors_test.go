@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ipfs/go-cid"
 	"github.com/multiformats/go-multihash"
@@ -52,7 +53,7 @@ func TestAbsentRootIsNotFoundInEveryFormat(t *testing.T) {
 }
 
 func always(fault testbed.Fault) testbed.OriginOptions {
-	return testbed.OriginOptions{Fault: func(testbed.Request) testbed.Fault { return fault }, RetryAfter: 20e9}
+	return testbed.OriginOptions{Fault: func(testbed.Request) testbed.Fault { return fault }, RetryAfter: 20 * time.Second}
 }
 
 func TestFaultsOfUpstreamsSayWhenToComeBack(t *testing.T) {
