@@ -89,7 +89,7 @@ func TestAFeatureThatKeepsFailingIsTriedEverMoreRarely(t *testing.T) {
 func TestACARThatBreaksOffLowersNoLimit(t *testing.T) {
 	store := NewLimited(storeAt(t, serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", carType)
-		w.Write([]byte("\n[a block is missing]"))
+		_, _ = w.Write([]byte("\n[a block is missing]"))
 	}).URL), LimitedOptions{})
 	for range 20 {
 		if err := stream(t, store, helloCID); err == nil || isMiss(err) {

@@ -49,7 +49,7 @@ func mustGetHello(t *testing.T, store Store) {
 func TestARequestNamesItsFormatTwiceAndKeepsTheBaseURL(t *testing.T) {
 	server := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.RequestURI == "/v1/ipfs/"+helloCID.String()+"?token=t&format=raw" && r.Header.Get("Accept") == rawType {
-			w.Write(hello)
+			_, _ = w.Write(hello)
 		}
 	})
 	mustGetHello(t, storeAt(t, server.URL+"/v1?token=t"))
@@ -72,7 +72,7 @@ func TestTheHashAloneIsTrusted(t *testing.T) {
 func TestCredentialsFollowARedirectOnlyWithinTheHost(t *testing.T) {
 	other := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("X-Key") == "" {
-			w.Write(hello)
+			_, _ = w.Write(hello)
 		}
 	})
 	own := serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -105,7 +105,7 @@ func TestARedirectToALocalhostSubdomainIsFollowedOnce(t *testing.T) {
 			redirects.Add(1)
 			http.Redirect(w, r, "http://"+helloCID.String()+".ipfs."+r.Host+"/?format=raw", http.StatusMovedPermanently)
 		} else {
-			w.Write(hello)
+			_, _ = w.Write(hello)
 		}
 	})
 	store := storeAt(t, strings.Replace(server.URL, "127.0.0.1", "localhost", 1))
@@ -120,7 +120,7 @@ func TestARedirectToALocalhostSubdomainIsFollowedOnce(t *testing.T) {
 func TestHTTP2IsUsedOverTLS(t *testing.T) {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ProtoMajor == 2 {
-			w.Write(hello)
+			_, _ = w.Write(hello)
 		}
 	}))
 	server.EnableHTTP2 = true

@@ -77,7 +77,7 @@ func TestNoPeriodSeesMoreRequestsThanTheRate(t *testing.T) {
 func TestFurtherRequestsInOneSlotCountAgainstTheRate(t *testing.T) {
 	server := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/moved" {
-			w.Write(hello)
+			_, _ = w.Write(hello)
 		} else {
 			http.Redirect(w, r, "/moved", http.StatusFound)
 		}

@@ -196,6 +196,9 @@ func (a *attempt) fault() error {
 func (r *Retriever) settle(a *attempt, err error) {
 	now := time.Now()
 	a.ended = true
+	if a.hangWatch != nil {
+		a.hangWatch.Stop()
+	}
 	r.expire(a)
 	// A CAR that lacks a block says nothing of it, unless that is its root.
 	inconclusive := a.car != nil && (err == nil || errors.Is(err, upstream.ErrUnsupported) ||

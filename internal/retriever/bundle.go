@@ -46,6 +46,7 @@ type bundle struct {
 	users     map[*Session]struct{} // whose walks count on it
 	brought   int
 	idle      int
+	hangWatch *time.Timer
 }
 
 // Reach implements dag.Bundle.

@@ -3,6 +3,7 @@ package retriever_test
 import (
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -59,6 +60,37 @@ func TestOneExecutorIsEnoughToFailOver(t *testing.T) {
 	f := newFile(content, mib, testbed.Layout{})
 	g, _ := start(t, content, []options{{Fault: after(3, testbed.Hang)}, {}},
 		"WORKERS=1", "CONCURRENCY=1", "UPSTREAM_1_TIER=1", "RETRIEVAL_TIMEOUT=1h")
+	mustGet(t, g, f)
+}
+
+func TestOneExecutorIsEnoughToQueryInParallel(t *testing.T) {
+	t.Parallel()
+	content := testbed.NewContent()
+	f := newFiles(content, 1, kib)[0]
+	mustGet(t, startOver(t, []*testbed.Origin{
+		apptest.Origin(t, testbed.NewContent(), options{}),
+		apptest.Origin(t, content, options{Fault: always(testbed.Hang)}),
+		apptest.Origin(t, content, options{}),
+	}, "WORKERS=1", "CONCURRENCY=1", "RETRIEVAL_TIMEOUT=1h"), f)
+}
+
+func TestACARThatHangsAheadOfTheReaderGivesUpTheOnlySlot(t *testing.T) {
+	t.Parallel()
+	content := testbed.NewContent()
+	f := newFile(content, 64*kib, testbed.Layout{Chunk: 4 * kib, Fanout: 8})
+	retried := content.Leaves(f.CID)[7] // the first that the root's CAR lacks
+	var hangs atomic.Bool
+	g, _ := start(t, content, []options{{CAR: true, Fault: func(r testbed.Request) testbed.Fault {
+		switch {
+		case r.CID == f.CID:
+			return testbed.Truncate
+		case r.CID == retried && !hangs.Load():
+			return testbed.Fail
+		case r.CAR && !hangs.Swap(true):
+			return testbed.HangMidBody
+		}
+		return testbed.None
+	}}}, "CONCURRENCY=1", "RETRIEVAL_TIMEOUT=1h")
 	mustGet(t, g, f)
 }
 

@@ -93,6 +93,26 @@ func hangsAt(a *attempt) time.Time {
 	return a.progress.Add(max(hangPatience, 4*wait))
 }
 
+// watchCAR looks out for a CAR that hangs after its first block. Until a reader
+// gets to its riders they set no alarm, and that reader may be waiting for the
+// CAR's slot or executor.
+func (r *Retriever) watchCAR(a *attempt) {
+	a.hangWatch = time.AfterFunc(hangPatience, func() {
+		r.mu.Lock()
+		defer r.unlock()
+		switch {
+		case a.ended:
+			return
+		case time.Now().Before(hangsAt(a)):
+		case len(a.riders) == 0:
+			a.cancel(nil)
+		default:
+			r.advance(a.ridersInOrder()[0])
+		}
+		a.hangWatch.Reset(hangPatience)
+	})
+}
+
 // isMerelySlow reports whether f has a late attempt at the given rank that does
 // not hang yet. That is reason to hedge within a tier, but not to turn to the
 // next one, which may be paid for, or to the routers.

@@ -1,6 +1,8 @@
 package retriever_test
 
 import (
+	"flag"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,7 +18,13 @@ import (
 // These tests drive a whole gateway over loopback, since what the retriever is
 // for shows only between real clients and real upstreams.
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// Many of them mostly wait for an upstream that hangs.
+	if err := flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0))); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	kib = 1 << 10

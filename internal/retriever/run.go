@@ -19,8 +19,8 @@ func (r *Retriever) run(a *attempt, release func()) {
 	var err error
 	if slot := a.slot; slot != nil {
 		slot.OnDetach = release
-		if a.claimed.purpose.Search {
-			release() // a search waits, and does no work
+		if a.claimed.purpose.Search || a.form == query {
+			release() // these wait and do no work, and one that hangs must not hold up the rest
 		}
 		ctx, cancel := context.WithCancelCause(r.ctx)
 		defer cancel(nil)
@@ -87,6 +87,9 @@ func (r *Retriever) receive(a *attempt, b block.Block) bool {
 	needed := len(a.riders) > 0 || len(a.users) > 0
 	if a.brought++; a.brought == 1 {
 		a.trail.found(a.source, a.form == search, now)
+		if a.car != nil && a.form == retrieval {
+			r.watchCAR(a)
+		}
 	}
 	if f := r.fetches[b.Key()]; f != nil {
 		a.progress, a.late, a.idle = now, false, 0
