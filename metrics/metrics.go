@@ -24,7 +24,7 @@ const other = "other"
 var (
 	kinds          = []string{"follow_up", "new", "read_ahead"}
 	refusalReasons = []string{
-		"queue_full", "overload", "queue_timeout", "search_lane", "upstreams_paused", "events", "responses",
+		"queue_full", "overload", "queue_timeout", "search_lane", "upstreams_paused", "events", "responses", "dns",
 	}
 
 	// secondsBuckets span a cached answer and the longest wait for a block.
@@ -96,7 +96,7 @@ func (m *Metrics) QueueWait(kind string, d time.Duration) {
 }
 
 // Refused counts a request that was turned away. The reasons are queue_full,
-// overload, queue_timeout, search_lane, upstreams_paused, events and responses.
+// overload, queue_timeout, search_lane, upstreams_paused, events, responses and dns.
 func (m *Metrics) Refused(reason string) { m.refused.add(reason) }
 
 // Broken counts a response that was cut off after its first byte.
