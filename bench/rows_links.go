@@ -19,7 +19,6 @@ func linkCase(rtt int, state string) string { return fmt.Sprintf("%d ms, %s", rt
 
 // links times a download from its request to its last byte, as a share of the
 // link. Cold is a new process; warm is a second file through the same one.
-// Unshaped, with no link, a figure is the median of three new processes.
 func links(s *scene) {
 	k := newStock()
 	cold, warm, origin := k.file(256*mib), k.file(256*mib), s.plainOrigin(k.Content)
@@ -32,15 +31,20 @@ func links(s *scene) {
 			}
 		})
 	}
-	s.each([]contestant{sluice, fixed10, fixed100}, func(s *scene) {
-		var runs []transfer
-		for range 3 {
-			v := s.start(origin)
-			runs = append(runs, s.download(v, cold))
-			v.Close()
-		}
-		slices.SortFunc(runs, func(a, b transfer) int { return int(a.mbits() - b.mbits()) })
-		s.report(runs[1].rate("unshaped", target{}))
+	s.unshaped(origin, cold)
+	s.plotLinks()
+}
+
+// unshaped is bound by the CPU, and so by whatever else the machine does. The
+// contestants take turns, and a figure is the median of seven new processes.
+func (s *scene) unshaped(origin string, file item) {
+	contestants, runs := []contestant{sluice, fixed10, fixed100}, map[string][]transfer{}
+	for range 7 {
+		s.each(contestants, func(s *scene) { runs[s.who.name] = append(runs[s.who.name], s.download(s.start(origin), file)) })
+	}
+	s.each(contestants, func(s *scene) {
+		own := slices.SortedFunc(slices.Values(runs[s.who.name]), func(a, b transfer) int { return int(a.mbits() - b.mbits()) })
+		s.report(own[len(own)/2].rate("unshaped", target{}))
 	})
 	better := fixed10
 	ten, _ := s.value(fixed10, "unshaped")
@@ -48,7 +52,6 @@ func links(s *scene) {
 		better = fixed100
 	}
 	s.compare("unshaped", better, atLeast(0.95))
-	s.plotLinks()
 }
 
 func (s *scene) plotLinks() {

@@ -16,7 +16,7 @@ const (
 
 	// minBase stands in for any shorter base latency, in seconds. A queue of a
 	// few milliseconds harms nobody, and a local upstream idles without one.
-	minBase = 0.003
+	minBase = 0.005
 
 	startupRise = 1.25 // latency over base that ends start-up
 	probeRoom   = 1.15 // pipe over limit that shows a probe not to have queued

@@ -137,6 +137,9 @@ func (ps prospects) are(s standing) prospects {
 }
 
 func (ps prospects) where(keep func(prospect) bool) (kept prospects) {
+	if !slices.ContainsFunc(ps, func(p prospect) bool { return !keep(p) }) {
+		return slices.Clip(ps) // the usual case needs no copy
+	}
 	for _, p := range ps {
 		if keep(p) {
 			kept = append(kept, p)

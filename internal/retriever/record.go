@@ -8,14 +8,27 @@ import (
 	"github.com/sluice-gateway/sluice/upstream"
 )
 
-// recordGrace is how long the other upstreams may take to offer a newer record
-// once one has given a valid one.
-const recordGrace = 200 * time.Millisecond
+const (
+	// recordGrace is how long the other upstreams may take to offer a newer
+	// record once one has given a valid one.
+	recordGrace = 200 * time.Millisecond
+	// recordPatience is the head start of one tier on the next.
+	recordPatience = 2 * time.Second
+)
 
 type recordAnswer struct {
 	name   string
 	record []byte
 	err    error
+}
+
+// A canvass collects the answers for one IPNS name.
+type canvass struct {
+	answers  chan recordAnswer
+	pending  int
+	accept   func([]byte) error
+	accepted bool
+	tally
 }
 
 // Records offers the IPNS records of a name to accept, which says why one is
@@ -24,30 +37,29 @@ type recordAnswer struct {
 func (r *Retriever) Records(ctx context.Context, name string, accept func([]byte) error) error {
 	ctx, cancel := context.WithTimeout(ctx, r.opts.Timeout)
 	defer cancel()
-	var t tally
+	c := &canvass{answers: make(chan recordAnswer, len(r.sources)+len(r.opts.Routers)), accept: accept}
 	for rest := r.sources; len(rest) > 0; {
-		answers, asked := make(chan recordAnswer, len(rest)), 0
 		for rank := rest[0].rank; len(rest) > 0 && rest[0].rank == rank; rest = rest[1:] {
-			if s := rest[0]; !s.Cache && !s.Local && (s.Store.State().Wait == 0 || !t.addResting(s)) {
-				asked++
-				r.askForRecord(ctx, s, name, answers)
+			if s := rest[0]; !s.Cache && !s.Local && (s.Store.State().Wait == 0 || !c.addResting(s)) {
+				c.pending++
+				r.askForRecord(ctx, s, name, c.answers)
 			}
 		}
-		if collect(ctx, answers, asked, accept, &t) {
+		if c.collect(ctx, time.After(min(recordPatience, r.opts.Timeout/2))); c.accepted {
 			return nil
 		}
 	}
-	answers := make(chan recordAnswer, len(r.opts.Routers))
 	for _, router := range r.opts.Routers {
+		c.pending++
 		go func() {
 			record, err := router.Record(ctx, name)
-			answers <- recordAnswer{router.Name, record, err}
+			c.answers <- recordAnswer{router.Name, record, err}
 		}()
 	}
-	if collect(ctx, answers, len(r.opts.Routers), accept, &t) {
+	if c.collect(ctx, nil); c.accepted {
 		return nil
 	}
-	return t.err("a record for " + name)
+	return c.err("a record for " + name)
 }
 
 // askForRecord uses the search lane, since an upstream may have to look.
@@ -75,25 +87,24 @@ func (r *Retriever) askForRecord(ctx context.Context, s *source, name string, an
 	}
 }
 
-func collect(ctx context.Context, answers <-chan recordAnswer, n int, accept func([]byte) error, t *tally) (accepted bool) {
-	var enough <-chan time.Time
-	for range n {
+// collect takes answers until there are no more, or until enough fires.
+func (c *canvass) collect(ctx context.Context, enough <-chan time.Time) {
+	for ; c.pending > 0; c.pending-- {
 		select {
-		case answer := <-answers:
+		case answer := <-c.answers:
 			if answer.err == nil {
-				answer.err = accept(answer.record)
+				answer.err = c.accept(answer.record)
 			}
 			if answer.err != nil {
-				t.add(answer.name, answer.err)
-			} else if !accepted {
-				accepted, enough = true, time.After(recordGrace)
+				c.add(answer.name, answer.err)
+			} else if !c.accepted {
+				c.accepted, enough = true, time.After(recordGrace)
 			}
 		case <-enough:
-			return true
+			return
 		case <-ctx.Done():
-			t.timedOut = true
-			return accepted
+			c.timedOut = true
+			return
 		}
 	}
-	return accepted
 }

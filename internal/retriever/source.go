@@ -50,12 +50,17 @@ type source struct {
 
 func newSource(u Upstream, rank int) *source { return &source{Upstream: u, rank: rank, hitRate: 1} }
 
+// guessed notes whether s had a root that it was asked for on a guess.
 func (s *source) guessed(hit bool) {
 	s.hitRate *= 0.9
 	if hit {
 		s.hitRate += 0.1
 	}
 }
+
+// forgive moves the hit rate a little towards 1 with each new root, or a source
+// that has missed a few would never be the first choice again.
+func (s *source) forgive() { s.hitRate += (1 - s.hitRate) / 1000 }
 
 // cost orders the sources that could serve a request: the time that a block
 // takes, over the chance of getting one. A source that is due for its trial

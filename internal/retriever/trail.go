@@ -51,6 +51,9 @@ func (r *Retriever) trailOf(root cid.Cid) *trail {
 	t, ok := r.trails.get(key)
 	if !ok {
 		t = &trail{root: root}
+		for _, s := range r.sources {
+			s.forgive()
+		}
 	}
 	r.trails.put(key, t)
 	return t
