@@ -65,6 +65,7 @@ func growth(s *scene) {
 	}{
 		{"file of %d MiB", 100, func(k *stock, n int) []item { return many(1, n*mib, k.file) }, atMost(1.5)},
 		{"listing of %d entries", 10_000, func(k *stock, n int) []item { return many(1, n, k.listing) }, atMost(1.5)},
+		{"listing of %d entries", 100_000, func(k *stock, n int) []item { return many(1, n, k.listing) }, atMost(1.5)},
 		{"%d connections", 100, func(k *stock, n int) []item { return many(n, 256*kib, k.file) }, target{}},
 	} {
 		s.with(small, func(s *scene) {

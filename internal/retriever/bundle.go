@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// A selection of unknown size is read as far as four spans, within these
-	// bounds. What lies beyond is fetched by spans, from all upstreams.
+	// A selection of unknown size is read as far as eight spans, within these
+	// bounds. That fills the two round trips that it takes to connect and ask for
+	// what lies beyond, which is fetched by spans, from all upstreams.
 	minReach = 1 << 20
 	maxReach = 16 << 20
 
@@ -113,7 +114,7 @@ func packSelection(a *attempt, sel dag.Selection, size, span int64) int64 {
 	car := &upstream.CAR{Root: sel.Root, Path: sel.Path, Scope: string(sel.Scope)}
 	a.reach = dag.End
 	if size == 0 {
-		size = min(max(4*span, minReach), maxReach)
+		size = min(max(8*span, minReach), maxReach)
 		if sel.Scope == dag.ScopeAll {
 			size, a.reach = maxReach, maxReach
 		}
