@@ -5,7 +5,11 @@ const (
 	refusalStrain = 20
 	maxStrain     = 40
 
-	capHold = 10 // windows that the limit stays below where it broke
+	// The limit stays below where it broke for capHold windows, and for twice as
+	// many each time that it breaks again within the first steps up from there.
+	capHold     = 10
+	longestHold = 80
+	againWithin = 4
 )
 
 // strain tells a side that has too much to do from one that fails now and
@@ -17,6 +21,7 @@ type strain struct {
 
 	cap  int // 0 when there is none
 	hold int // windows until the cap is raised
+	held int // how many that was at first
 	step int // by how much it is raised next
 }
 
@@ -41,7 +46,11 @@ func (s *strain) strained(p *Permit, outcome Outcome) bool {
 func (s *strain) halved(from int, last Outcome) {
 	switch {
 	case s.answered:
-		s.cap, s.hold, s.step = max(from*15/16, 1), capHold, 1
+		if s.cap == 0 || s.step > againWithin {
+			s.held = 0
+		}
+		s.held = min(max(2*s.held, capHold), longestHold)
+		s.cap, s.hold, s.step = max(from*15/16, 1), s.held, 1
 	case last == Failed: // with no good answer at all, an outage and not a matter of load
 		s.cap = 0
 	}

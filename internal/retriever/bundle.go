@@ -45,6 +45,7 @@ type bundle struct {
 	stashes   bool
 	stash     map[string]block.Block
 	users     map[*Session]struct{} // whose walks count on it
+	owed      int64                 // bytes, if its size is known
 	brought   int
 	idle      int
 	hangWatch *time.Timer

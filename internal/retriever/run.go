@@ -35,6 +35,7 @@ func (r *Retriever) run(a *attempt, release func()) {
 		err = errors.New("shutting down")
 	}
 	r.settle(a, err)
+	a.paid(a.owed)
 }
 
 // start notes where an attempt went, and chooses the form of its request.
@@ -55,7 +56,11 @@ func (r *Retriever) start(a *attempt, cancel context.CancelCauseFunc, release fu
 	case a.form == query:
 		r.advance(f)
 	default:
-		f.opener.cost = int(r.pack(a, f))
+		size := r.pack(a, f)
+		if f.opener.cost = int(size); a.car != nil && f.hints.Size > 0 {
+			a.owed = size
+			f.opener.owed += size
+		}
 		r.advance(f) // which now knows when the attempt is late
 		f.opener.moved(f)
 	}
@@ -84,6 +89,7 @@ func (r *Retriever) receive(a *attempt, b block.Block) bool {
 	r.mu.Lock()
 	defer r.unlock()
 	now := time.Now()
+	defer a.paid(int64(len(b.Data())))
 	needed := len(a.riders) > 0 || len(a.users) > 0
 	if a.brought++; a.brought == 1 {
 		a.trail.found(a.source, a.form == search, now)
