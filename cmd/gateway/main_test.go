@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"os"
@@ -80,7 +81,7 @@ func TestTheDemosLinesWorkAndSignalsAreObeyed(t *testing.T) {
 			}
 			defer res.Body.Close()
 			n, err := io.CopyN(io.Discard, res.Body, 1<<20)
-			return res.StatusCode == http.StatusOK && n > 0 && (err == nil || err == io.EOF)
+			return res.StatusCode == http.StatusOK && n > 0 && (err == nil || errors.Is(err, io.EOF))
 		})
 	}
 
