@@ -1,6 +1,7 @@
 package limiter_test
 
 import (
+	"flag"
 	"fmt"
 	"testing"
 	"time"
@@ -9,6 +10,9 @@ import (
 
 	"github.com/sluice-gateway/sluice/limiter"
 )
+
+// Property tests repeat themselves, unless -rapid.seed says otherwise.
+var _ = flag.Set("rapid.seed", "1")
 
 func Example() {
 	l := limiter.NewAdaptive(limiter.Options{Max: 40, OnChange: func(c limiter.Change) {

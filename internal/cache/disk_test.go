@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/hex"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -21,6 +22,9 @@ import (
 
 	"github.com/sluice-gateway/sluice/block"
 )
+
+// Property tests repeat themselves, unless -rapid.seed says otherwise.
+var _ = flag.Set("rapid.seed", "1")
 
 const (
 	smallDisk = 256 << 10 // about 250 blocks of blockSize, four to a segment

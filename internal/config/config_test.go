@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"flag"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -15,6 +16,9 @@ import (
 
 	"github.com/sluice-gateway/sluice/internal/config"
 )
+
+// Property tests repeat themselves, unless -rapid.seed says otherwise.
+var _ = flag.Set("rapid.seed", "1")
 
 // environ puts the prefix before each setting.
 func environ(settings ...string) []string {

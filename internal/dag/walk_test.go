@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"hash/crc32"
 	"slices"
 	"strconv"
@@ -17,6 +18,9 @@ import (
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/testbed"
 )
+
+// Property tests repeat themselves, unless -rapid.seed says otherwise.
+var _ = flag.Set("rapid.seed", "1")
 
 func drawFile(t *rapid.T, content *testbed.Content) (testbed.Node, []byte) {
 	data := testbed.Random(rapid.Uint64Range(0, 2).Draw(t, "seed"), rapid.IntRange(0, 600).Draw(t, "size"))

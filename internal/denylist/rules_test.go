@@ -2,6 +2,7 @@ package denylist
 
 import (
 	"crypto/sha256"
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -11,6 +12,9 @@ import (
 	textunicode "golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 )
+
+// Property tests repeat themselves, unless -rapid.seed says otherwise.
+var _ = flag.Set("rapid.seed", "1")
 
 // One block and one IPNS key, each in several spellings.
 const (

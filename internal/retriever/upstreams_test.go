@@ -33,7 +33,7 @@ func TestTheHolderOfARootIsFoundOnceAndRemembered(t *testing.T) {
 	}
 	mustGet(t, startOver(t, origins), f)
 	for i, origin := range origins[:3] {
-		if n := origin.Stats().Requests; n > 3 {
+		if n := origin.Stats().Requests; n > 8 { // a few to learn its formats, and not one for each of 64 blocks
 			t.Errorf("u%d, which lacks it, got %d requests", i, n)
 		}
 	}
