@@ -74,17 +74,13 @@ func openBackend(cfg config.Config, log *slog.Logger, m *metrics.Metrics, c *clo
 }
 
 // executorsFor adds up the ceilings, so that executors are never what is short.
-// Providers together, and the shared cache, count as one upstream each.
+// Providers together count as one upstream.
 func executorsFor(cfg config.Config) (n int) {
 	for _, u := range cfg.Upstreams {
 		n += ceiling(cfg, u)
 	}
-	shared := ceiling(cfg, config.Upstream{Concurrency: cfg.Concurrency})
 	if len(cfg.Routers.URLs) > 0 {
-		n += shared
-	}
-	if cfg.Cache.Shared != "" {
-		n += shared
+		n += ceiling(cfg, config.Upstream{Concurrency: cfg.Concurrency})
 	}
 	return max(n, minExecutors)
 }

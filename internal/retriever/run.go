@@ -19,8 +19,10 @@ func (r *Retriever) run(a *attempt, release func()) {
 	var err error
 	if slot := a.slot; slot != nil {
 		slot.OnDetach = release
-		if a.claimed.purpose.Search || a.form == query {
-			release() // these wait and do no work, and one that hangs must not hold up the rest
+		// A search or a query does no work, and the shared cache must never stand
+		// between a block and its upstream. None of them holds an executor.
+		if a.claimed.purpose.Search || a.form == query || a.claimed.source.Cache {
+			release()
 		}
 		ctx, cancel := context.WithCancelCause(r.ctx)
 		defer cancel(nil)
