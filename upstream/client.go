@@ -46,25 +46,30 @@ type client struct {
 }
 
 func newClient(opts HTTPOptions) *client {
-	dialer := &net.Dialer{Timeout: dialTimeout}
-	c := &client{base: opts.URL, transport: &http.Transport{
+	c := &client{base: opts.URL, transport: newTransport(opts)}
+	c.header.Store(&opts.Header)
+	return c
+}
+
+func newTransport(opts HTTPOptions) *http.Transport {
+	dialer, conns := &net.Dialer{Timeout: dialTimeout}, cmp.Or(opts.MaxConns, defaultCeiling)
+	transport := &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		DialContext:            dialer.DialContext,
 		ForceAttemptHTTP2:      true,
 		HTTP2:                  &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
 		TLSHandshakeTimeout:    dialTimeout,
 		IdleConnTimeout:        idleTimeout,
-		MaxIdleConns:           cmp.Or(opts.MaxConns, 256),
-		MaxIdleConnsPerHost:    cmp.Or(opts.MaxConns, 256),
+		MaxIdleConns:           conns,
+		MaxIdleConnsPerHost:    conns,
 		MaxResponseHeaderBytes: maxHeaderSize,
 		DisableCompression:     true,
-	}}
+	}
 	if opts.PublicOnly {
 		dialer.Control = refusePrivate
-		c.transport.Proxy = nil // a proxy would dial for us, unguarded
+		transport.Proxy = nil // a proxy would dial for us, unguarded
 	}
-	c.header.Store(&opts.Header)
-	return c
+	return transport
 }
 
 // A call is one request below the base URL.

@@ -14,6 +14,9 @@ import (
 	"github.com/sluice-gateway/sluice/limiter"
 )
 
+// defaultCeiling bounds an adaptive limit, and sizes a connection pool for it.
+const defaultCeiling = 256
+
 // The search lane is as wide as the ceiling, within these bounds.
 const minSearches, maxSearches = 8, 128
 
@@ -75,7 +78,7 @@ func NewLimited(store Store, opts LimitedOptions) *LimitedStore {
 	if opts.Fixed > 0 {
 		s.ceiling, s.limiter = opts.Fixed, limiter.NewFixed(opts.Fixed)
 	} else {
-		s.ceiling = cmp.Or(opts.Max, 256)
+		s.ceiling = cmp.Or(opts.Max, defaultCeiling)
 		s.limiter = limiter.NewAdaptive(limiter.Options{Max: s.ceiling, OnChange: opts.OnChange})
 	}
 	if opts.Requests > 0 {

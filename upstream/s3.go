@@ -45,7 +45,7 @@ func NewS3(opts S3Options) (*S3Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	transport := newClient(HTTPOptions{MaxConns: opts.MaxConns}).transport
+	transport := newTransport(HTTPOptions{MaxConns: opts.MaxConns})
 	return &S3Store{bucket: bucket, credentials: credentials, transport: transport}, nil
 }
 

@@ -1,6 +1,7 @@
 package retriever
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -56,10 +57,7 @@ func (r *Retriever) due(a *attempt) time.Time {
 	case a.form == search:
 		return a.progress.Add(searchPatience)
 	}
-	wait, rival := patience(a.source.Store.State()), r.quickestBut(a.source, a.trail)
-	if wait == 0 {
-		wait = hangPatience
-	}
+	wait, rival := a.source.usualTime(), r.quickestBut(a.source, a.trail)
 	if rival == 0 {
 		return a.progress.Add(wait)
 	}
@@ -86,12 +84,11 @@ func (r *Retriever) quickestBut(s *source, t *trail) (least time.Duration) {
 
 // hangsAt returns when an attempt is past being slow.
 func hangsAt(a *attempt) time.Time {
-	wait := patience(a.source.Store.State())
-	if wait == 0 {
-		wait = hangPatience
-	}
-	return a.progress.Add(max(hangPatience, 4*wait))
+	return a.progress.Add(max(hangPatience, 4*a.source.usualTime()))
 }
+
+// usualTime is how long s is given for an answer, even if its speed is unknown.
+func (s *source) usualTime() time.Duration { return cmp.Or(patience(s.Store.State()), hangPatience) }
 
 // watchCAR looks out for a CAR that hangs after its first block. Until a reader
 // gets to its riders they set no alarm, and that reader may be waiting for the
