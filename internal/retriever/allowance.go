@@ -2,8 +2,9 @@ package retriever
 
 import "time"
 
-// Hedges and retries are paid for out of one allowance, which first attempts
-// earn. Together they add at most a fifth to the load on the upstreams, so
+// Hedges and retries are paid for out of one allowance, which a block's first
+// request earns as it goes to an upstream: one that is refused at the door earns
+// nothing. Together they add at most a fifth to the load on the upstreams, so
 // they cannot multiply an overload. The trickle keeps a lone download going.
 const (
 	retryCost = 5

@@ -118,9 +118,6 @@ func (r *Retriever) planRank(f *fetch, rank prospects, now time.Time) bool {
 // retrieve asks whichever of the prospects first has a free slot.
 func (r *Retriever) retrieve(f *fetch, from prospects, now time.Time) bool {
 	if r.mayHedge(f, now) {
-		if len(f.answers) == 0 && len(f.attempts) == 0 {
-			r.extra.earn()
-		}
 		r.ask(f, retrieval, from...)
 	}
 	return true

@@ -58,6 +58,10 @@ func (r *Retriever) start(a *attempt, cancel context.CancelCauseFunc, release fu
 	case a.form == query:
 		r.advance(f)
 	default:
+		if !f.earned && !a.source.Cache && !a.source.Local {
+			f.earned = true
+			r.extra.earn()
+		}
 		size := r.pack(a, f)
 		if f.opener.cost = int(size); a.car != nil && f.hints.Size > 0 {
 			a.owed = size

@@ -191,6 +191,39 @@ func TestRetriesCannotMultiplyALoad(t *testing.T) {
 	}
 }
 
+func TestRefusedRequestsEarnNoRetries(t *testing.T) {
+	t.Parallel()
+	failing := options{Fault: always(testbed.Fail)}
+	g, origins := start(t, testbed.NewContent(), []options{failing}, "CONCURRENCY=1", "QUEUE_DEPTH=1", "QUEUE_TIMEOUT=1m")
+	files, began := absent(362), time.Now()
+	getEach := func(files []file, status int) {
+		t.Helper()
+		for _, f := range files {
+			mustFail(t, g.Get(f.path), status)
+		}
+	}
+	getEach(files[:30], 502) // which uses up the allowance
+
+	hold, open := gate(t)
+	origins[0].Set(options{Fault: func(r testbed.Request) testbed.Fault {
+		hold(r)
+		return testbed.Fail
+	}})
+	running := getAll(g, files[30:31])
+	awaitMetric(t, g, 1, "gateway_upstream_in_flight")
+	queued := getAll(g, files[31:32])
+	awaitMetric(t, g, 1, "gateway_queue_length")
+	getEach(files[32:332], 503)
+	open()
+	running()
+	queued()
+
+	getEach(files[332:], 502)
+	if n, most := g.Metric("gateway_retries_total"), 60+62.0/5+5*time.Since(began).Seconds(); n > most {
+		t.Errorf("%v retries for 62 requests that were let in, want at most %.0f", n, most)
+	}
+}
+
 func TestABrokenUpstreamIsSetAsideAndTakenBack(t *testing.T) {
 	t.Parallel()
 	for _, fault := range []testbed.Fault{testbed.WrongBytes, testbed.Fail, testbed.Reset} {
