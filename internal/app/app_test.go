@@ -118,13 +118,41 @@ func TestTheDiskCacheOutlivesARestartAndHealsDamage(t *testing.T) {
 		t.Fatal("the upstream was asked for what is on disk")
 	}
 
+	damage(t, dir, data[mib:mib+32])
+	if damaged, healed := restartAndGet(), restartAndGet(); damaged != 1 || healed != 0 {
+		t.Errorf("%d requests for one damaged block, and %d after that", damaged, healed)
+	}
+}
+
+// damage overwrites some bytes wherever a disk cache holds them.
+func damage(t *testing.T, dir string, part []byte) {
+	t.Helper()
 	files, _ := filepath.Glob(filepath.Join(dir, "*", "*"))
 	for _, name := range files {
 		stored, _ := os.ReadFile(name)
-		write(t, name, bytes.Replace(stored, data[mib:mib+32], make([]byte, 32), 1))
+		write(t, name, bytes.Replace(stored, part, make([]byte, len(part)), 1))
 	}
-	if damaged, healed := restartAndGet(), restartAndGet(); damaged != 1 || healed != 0 {
-		t.Errorf("%d requests for one damaged block, and %d after that", damaged, healed)
+}
+
+func TestADamagedDiskEntryCountsAsUncached(t *testing.T) {
+	content, _, path, data := sample(100)
+	dir, origin := t.TempDir(), apptest.Origin(t, content, testbed.OriginOptions{})
+	settings := []string{"UPSTREAMS=" + origin.URL, "CACHE_DIR=" + dir}
+	g := apptest.Start(t, settings...)
+	mustServe(t, g, path, data)
+	g.Stop()
+	damage(t, dir, data)
+
+	origin.ResetStats()
+	g = apptest.Start(t, settings...)
+	if res := g.Get(path, "Cache-Control: only-if-cached"); res.Status != http.StatusPreconditionFailed || origin.Stats().Requests != 0 {
+		t.Errorf("only-if-cached got %v, after %d requests", res, origin.Stats().Requests)
+	}
+	g.Stop()
+
+	g = apptest.Start(t, settings...)
+	if res := g.Get(path); !res.Is(data) || !strings.Contains(res.Header.Get("Server-Timing"), "miss") {
+		t.Errorf("got %v, with Server-Timing %q", res, res.Header.Get("Server-Timing"))
 	}
 }
 
