@@ -20,6 +20,8 @@ type State struct {
 	Hedges, Retries                   uint64
 	EventsQueued                      int
 	EventsDropped                     uint64
+	// SharedDropped counts the blocks that did not reach the shared cache.
+	SharedDropped uint64
 }
 
 // UpstreamState describes one upstream.
@@ -79,6 +81,7 @@ func (c stateCollector) Collect(ch chan<- prometheus.Metric) {
 		out.gauge("cache_bytes", "Bytes in the cache.", float64(cache.Bytes))
 		out.gauge("cache_capacity_bytes", "Most bytes in the cache, or 0 if the gateway does not bound it.", float64(cache.Capacity))
 	}
+	out.counter("cache_shared_dropped_total", "Blocks that were not written to the shared cache.", s.SharedDropped)
 	out.gauge("executors", "Executors in the pool.", float64(s.Executors))
 	out.gauge("executors_busy", "Executors that are running an action.", float64(s.BusyExecutors))
 	out.gauge("open_responses", "Open responses that need an upstream.", float64(s.OpenResponses))

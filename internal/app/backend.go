@@ -34,6 +34,7 @@ type backend struct {
 	pool      *pool.Pool
 	memory    *cache.Memory
 	disk      *cache.Disk
+	behind    *cache.Behind
 	events    *metrics.Recorder
 	upstreams []retriever.Upstream
 	fixed     map[string]bool // by name, the upstreams that do not adapt
@@ -109,15 +110,15 @@ func (b *backend) openShared() (func(block.Block), error) {
 	if err != nil {
 		return nil, err
 	}
-	behind := cache.NewBehind(cache.BehindOptions{Put: store.Put, Log: b.log})
+	b.behind = cache.NewBehind(cache.BehindOptions{Put: store.Put, Log: b.log})
 	b.onClose(func(ctx context.Context) {
-		behind.Close(ctx)
+		b.behind.Close(ctx)
 		store.Close()
 	})
 	shared := b.limit(store, config.Upstream{Name: sharedName, Concurrency: b.cfg.Concurrency})
 	shared.Cache = true
 	b.upstreams = append(b.upstreams, shared)
-	return behind.Put, nil
+	return b.behind.Put, nil
 }
 
 func (b *backend) openRecorder() {
@@ -154,7 +155,8 @@ func (b *backend) state() metrics.State {
 	if b.disk != nil {
 		s.Caches = append(s.Caches, cacheState("disk", b.disk.Stats()))
 	}
-	if b.cfg.Cache.Shared != "" {
+	if b.behind != nil {
+		s.SharedDropped = b.behind.Dropped()
 		s.Caches = append(s.Caches, cacheState("shared", cache.Stats{Hits: counts.SharedHits, Misses: counts.SharedMisses}))
 	}
 	if b.events != nil {

@@ -103,6 +103,7 @@ func TestReplicasShareACacheInS3AndOutliveIt(t *testing.T) {
 	s3.Kill()
 	third := replica()
 	mustServe(t, third, path, data)
+	apptest.Eventually(t, "the lost writes are counted", func() bool { return third.Metric("gateway_cache_shared_dropped_total") > 0 })
 	if _, _, absent, _ := sample(1); third.Get(absent).Status != 404 {
 		t.Errorf("with the cache down, a miss is %v", third.Get(absent))
 	}
