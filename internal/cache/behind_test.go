@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/testbed"
 )
 
 func TestBehindWritesEachBlockOnceAndInParallel(t *testing.T) {
@@ -65,10 +66,10 @@ func TestBehindDropsWhenFullAndClosesOnTime(t *testing.T) {
 
 func TestBehindBacksOffInAnOutageAndRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var log logBuffer
+		var log testbed.Log
 		var failed, written atomic.Int32
 		end := time.Now().Add(50 * time.Second)
-		q := NewBehind(BehindOptions{Log: log.logger(), Put: func(context.Context, block.Block) error {
+		q := NewBehind(BehindOptions{Log: log.Logger(), Put: func(context.Context, block.Block) error {
 			if time.Now().Before(end) {
 				failed.Add(1)
 				return errors.New("down")
@@ -82,8 +83,8 @@ func TestBehindBacksOffInAnOutageAndRecovers(t *testing.T) {
 		}
 		time.Sleep(time.Until(end) + behindMaxPause)
 		synctest.Wait()
-		if failed.Load() > 10*behindWriters || failed.Load()+written.Load() != 1000 || log.lines() != 1 {
-			t.Errorf("%d failed, %d written, %d lines logged", failed.Load(), written.Load(), log.lines())
+		if failed.Load() > 10*behindWriters || failed.Load()+written.Load() != 1000 || log.Lines() != 1 {
+			t.Errorf("%d failed, %d written, %d lines logged", failed.Load(), written.Load(), log.Lines())
 		}
 	})
 }

@@ -7,13 +7,15 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/sluice-gateway/sluice/internal/testbed"
 )
 
 func TestDiskMakesWayAndRecoversWhenTheDiskIsFull(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var log logBuffer
+		var log testbed.Log
 		dir, all := t.TempDir(), blocks(0, 20, blockSize)
-		d := openDisk(t, DiskOptions{Dir: dir, Log: log.logger()})
+		d := openDisk(t, DiskOptions{Dir: dir, Log: log.Logger()})
 		putAll(d, all[:10])
 		synctest.Wait()
 
@@ -29,8 +31,8 @@ func TestDiskMakesWayAndRecoversWhenTheDiskIsFull(t *testing.T) {
 		if _, size := cacheFiles(t, dir); served(t, d, all) != 6 || served(t, d, all[4:10]) != 6 || size != d.Stats().Bytes {
 			t.Errorf("want all but the oldest segment served; %d bytes on disk, %+v", size, d.Stats())
 		}
-		if log.lines() != 1 || !strings.Contains(log.text.String(), "no space") {
-			t.Errorf("logged: %s", &log.text)
+		if log.Lines() != 1 || !strings.Contains(log.String(), "no space") {
+			t.Errorf("logged: %s", &log)
 		}
 
 		time.Sleep(writePause)

@@ -21,6 +21,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/testbed"
 )
 
 // Property tests repeat themselves, unless -rapid.seed says otherwise.
@@ -209,14 +210,14 @@ func TestDiskGainsNoFilesFromRestarts(t *testing.T) {
 }
 
 func TestDiskDropsADamagedBlockAndTakesItAgain(t *testing.T) {
-	var log logBuffer
+	var log testbed.Log
 	dir, all := t.TempDir(), blocks(0, 3, blockSize)
 	fill(t, dir, all)
-	d := openDisk(t, DiskOptions{Dir: dir, Log: log.logger()})
+	d := openDisk(t, DiskOptions{Dir: dir, Log: log.Logger()})
 	paths, _ := cacheFiles(t, dir)
 	must(t, os.WriteFile(paths[0], slices.Concat(all[0].Data(), all[2].Data()), 0o644))
-	if hits := served(t, d, all); hits != 1 || d.Has(all[1].Key()) || d.Has(all[2].Key()) || log.lines() != 1 {
-		t.Errorf("%d hits, %d lines logged", hits, log.lines())
+	if hits := served(t, d, all); hits != 1 || d.Has(all[1].Key()) || d.Has(all[2].Key()) || log.Lines() != 1 {
+		t.Errorf("%d hits, %d lines logged", hits, log.Lines())
 	}
 	putAll(d, all)
 	must(t, d.Close())
@@ -271,8 +272,8 @@ func TestDiskStaysTrueAndBoundedThroughRestartsAndDamage(t *testing.T) {
 }
 
 func TestDiskServesPopularBlocksWhileTheyAreCopied(t *testing.T) {
-	var log logBuffer
-	d := openDisk(t, DiskOptions{Dir: t.TempDir(), Log: log.logger()})
+	var log testbed.Log
+	d := openDisk(t, DiskOptions{Dir: t.TempDir(), Log: log.Logger()})
 	defer d.Close()
 	var popular []block.Block
 	for i, b := range blocks(0, 200, blockSize) {
@@ -295,8 +296,8 @@ func TestDiskServesPopularBlocksWhileTheyAreCopied(t *testing.T) {
 			}
 		})
 	}
-	if readers.Wait(); log.lines() != 0 {
-		t.Errorf("eviction was taken for a fault: %s", &log.text)
+	if readers.Wait(); log.Lines() != 0 {
+		t.Errorf("eviction was taken for a fault: %s", &log)
 	}
 }
 
@@ -332,9 +333,9 @@ func TestDiskRefusesAFolderInUseAndAFile(t *testing.T) {
 
 func TestDiskOutlastsALostFolder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var log logBuffer
+		var log testbed.Log
 		dir, all := filepath.Join(t.TempDir(), "cache"), blocks(0, 30, blockSize)
-		d := openDisk(t, DiskOptions{Dir: dir, Log: log.logger()})
+		d := openDisk(t, DiskOptions{Dir: dir, Log: log.Logger()})
 		putAll(d, all[:10])
 		synctest.Wait()
 
@@ -344,8 +345,8 @@ func TestDiskOutlastsALostFolder(t *testing.T) {
 			d.Put(b)
 			time.Sleep(2 * time.Second)
 		}
-		if log.lines() != 1 {
-			t.Errorf("%d lines logged", log.lines())
+		if log.Lines() != 1 {
+			t.Errorf("%d lines logged", log.Lines())
 		}
 
 		must(t, os.Remove(dir))
@@ -389,11 +390,11 @@ func TestDiskSurvivesAKill(t *testing.T) {
 	must(t, child.Process.Kill())
 	_ = child.Wait() // it reports the kill
 
-	var log logBuffer
-	d := openDisk(t, DiskOptions{Dir: dir, Log: log.logger()})
+	var log testbed.Log
+	d := openDisk(t, DiskOptions{Dir: dir, Log: log.Logger()})
 	defer d.Close()
-	if hits := served(t, d, blocks(0, 5000, blockSize)); hits < 230 || log.lines() != 0 {
-		t.Errorf("%d blocks survived; logged: %s", hits, &log.text)
+	if hits := served(t, d, blocks(0, 5000, blockSize)); hits < 230 || log.Lines() != 0 {
+		t.Errorf("%d blocks survived; logged: %s", hits, &log)
 	}
 }
 

@@ -1,12 +1,8 @@
 package cache
 
 import (
-	"bytes"
 	"encoding/binary"
-	"log/slog"
 	"os"
-	"strings"
-	"sync"
 	"testing"
 
 	"github.com/ipfs/go-cid"
@@ -47,22 +43,3 @@ func blocks(first, count, size int) []block.Block {
 }
 
 func cidOf(b block.Block) cid.Cid { return cid.NewCidV1(cid.Raw, []byte(b.Key())) }
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *logBuffer) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
-
-func (l *logBuffer) lines() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Count(l.text.String(), "\n")
-}

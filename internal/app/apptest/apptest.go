@@ -32,7 +32,7 @@ type Gateway struct {
 	Stop func()
 
 	t   TB
-	log lockedBuffer
+	log testbed.Log
 }
 
 // Start runs a gateway. Its settings are NAME=value, without GATEWAY_.
@@ -148,11 +148,7 @@ func (g *Gateway) Metric(name string, labels ...string) (sum float64) {
 }
 
 // Log returns what the gateway has logged.
-func (g *Gateway) Log() string {
-	g.log.mu.Lock()
-	defer g.log.mu.Unlock()
-	return g.log.text.String()
-}
+func (g *Gateway) Log() string { return g.log.String() }
 
 // Eventually waits for a condition, and fails the test if it does not come.
 func Eventually(t TB, what string, holds func() bool) {
@@ -162,15 +158,4 @@ func Eventually(t TB, what string, holds func() bool) {
 			t.Fatalf("waited in vain until %s", what)
 		}
 	}
-}
-
-type lockedBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
 }
