@@ -78,11 +78,6 @@ func (s *Server) Serve() error {
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.draining.Store(true)
 	s.eachExpress(func(c *conn) { _ = c.SetReadDeadline(time.Now()) })
-	stop := context.AfterFunc(ctx, func() {
-		_ = s.http.Close()
-		s.eachExpress(func(c *conn) { c.Close() })
-	})
-	defer stop()
 	err := s.http.Shutdown(ctx)
 	if err != nil {
 		_ = s.http.Close()
@@ -91,6 +86,8 @@ func (s *Server) Shutdown(ctx context.Context) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// This needs the lock, so no connection is broken off before it is counted.
+	defer context.AfterFunc(ctx, func() { s.eachExpress(func(c *conn) { c.Close() }) })()
 	for len(s.express) > 0 {
 		s.left.Wait()
 		err = cmp.Or(err, ctx.Err())

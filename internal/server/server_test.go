@@ -221,15 +221,17 @@ func TestDrainingClosesIdleConnectionsAndFinishesResponses(t *testing.T) {
 
 func TestDrainingBreaksOffWhatOutlastsIt(t *testing.T) {
 	for _, dial := range []func(*fixture) *client{(*fixture).dial, (*fixture).dialExpress} {
-		f := start(t, time.Minute)
-		body := dial(f).send(get("/huge")).response()
-		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-		if err := f.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
-			t.Errorf("got %v", err)
-		}
-		cancel()
-		if _, err := io.Copy(io.Discard, body); err == nil {
-			t.Error("a part passed for the whole")
+		for _, timeout := range []time.Duration{0, 50 * time.Millisecond} {
+			f := start(t, time.Minute)
+			body := dial(f).send(get("/huge")).response()
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			if err := f.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("after %v, got %v", timeout, err)
+			}
+			cancel()
+			if _, err := io.Copy(io.Discard, body); err == nil {
+				t.Error("a part passed for the whole")
+			}
 		}
 	}
 }
