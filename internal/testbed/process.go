@@ -134,18 +134,3 @@ func (t *tail) String() string {
 	defer t.mu.Unlock()
 	return string(t.data)
 }
-
-var handedOut sync.Map
-
-// FreeAddr returns a loopback address that nothing listens on, never the same
-// one twice.
-func FreeAddr() string {
-	for {
-		listener := listen()
-		addr := listener.Addr().String()
-		_ = listener.Close()
-		if _, used := handedOut.LoadOrStore(addr, true); !used {
-			return addr
-		}
-	}
-}
