@@ -110,7 +110,6 @@ func readCAR(r io.Reader, yield func(block.Block) bool) error {
 // ErrUnsupported wherever a request for the root alone may do better: the
 // fault may lie with the path, or with a gateway that does not know CARs.
 func (s *HTTPStore) explainEmptyCAR(want CAR, err error) error {
-	_, status := errors.AsType[statusError](err)
 	whole, known := len(want.Path) == 0, s.car.known()
 	switch {
 	case whole && !known && errors.Is(err, ErrUnsupported):
@@ -118,7 +117,7 @@ func (s *HTTPStore) explainEmptyCAR(want CAR, err error) error {
 	case errors.Is(err, ErrUnsupported) && known:
 	case whole && (errors.Is(err, ErrNotHeld) || errors.Is(err, ErrGaveUp) || known && isMiss(err)):
 		return err
-	case err != nil && !status && !isMiss(err):
+	case err != nil && !isStatus(err) && !isMiss(err):
 		return err // busy or broken, whatever is asked
 	case whole && !known:
 		s.car.failedFor(block.Key(want.Root), conclusive)

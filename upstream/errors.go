@@ -36,6 +36,11 @@ type statusError int
 
 func (e statusError) Error() string { return "answered " + statusLine(int(e)) }
 
+func isStatus(err error) bool {
+	_, ok := errors.AsType[statusError](err)
+	return ok
+}
+
 // statusLine leaves out the other side's own wording, which may be anything.
 func statusLine(code int) string {
 	return strings.TrimSpace(strconv.Itoa(code) + " " + http.StatusText(code))

@@ -57,6 +57,24 @@ func TestOneOddCIDSwitchesNothingOffForLong(t *testing.T) {
 	}
 }
 
+func TestAFailedCARCountsAsAFailureUnlessTheControlPasses(t *testing.T) {
+	content := testbed.NewContent()
+	content.Put(cid.Raw, hello)
+	for onlyCARs, failures := range map[bool]int{true: 0, false: 1} {
+		origin := testbed.StartOrigin(content, testbed.OriginOptions{CAR: true, Fault: func(r testbed.Request) testbed.Fault {
+			if onlyCARs && !r.CAR {
+				return testbed.None
+			}
+			return testbed.Fail
+		}})
+		defer origin.Close()
+		store := NewLimited(storeAt(t, origin.URL), LimitedOptions{})
+		if err := stream(t, store, helloCID); errors.Is(err, ErrUnsupported) != onlyCARs || store.health.failures != failures {
+			t.Errorf("got %v, which counts as %d failures, want %d", err, store.health.failures, failures)
+		}
+	}
+}
+
 func TestAMissDoesNotSwitchOffHEAD(t *testing.T) {
 	gateway := fussyGateway(t, nil)
 	store := NewLimited(gateway, LimitedOptions{})

@@ -73,6 +73,9 @@ func (s *Slot) Span() int64 {
 	}
 	store.mu.Lock()
 	defer store.mu.Unlock()
+	if store.health.state != Up {
+		return 0 // a CAR that fails is followed by a request for its root, which would double its load
+	}
 	if store.rationed {
 		return scarceSpan
 	}
@@ -91,7 +94,8 @@ func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) boo
 			s.arrived(b, true)
 			return yield(b)
 		})
-		if blocks == 0 && ctx.Err() == nil {
+		// An upstream that fails for everything is not one that dislikes this CAR.
+		if blocks == 0 && ctx.Err() == nil && (!isStatus(err) || s.store.passesControl(ctx)) {
 			err = gateway.explainEmptyCAR(want, err)
 		}
 	}
@@ -108,8 +112,8 @@ func (s *Slot) Record(ctx context.Context, name string) (record []byte, err erro
 		record, err = gateway.client.record(ctx, "/ipns/"+name, "format=ipns-record")
 	}
 	s.bytes = int64(len(record))
-	_, status := errors.AsType[statusError](err) // Kubo's 500 for a name that it cannot resolve
-	return record, s.end(ctx, result{err: err, excused: status})
+	// Kubo answers 500 for a name that it cannot resolve.
+	return record, s.end(ctx, result{err: err, excused: isStatus(err)})
 }
 
 func (s *Slot) begin(ctx context.Context) context.Context {

@@ -53,7 +53,7 @@ func (s *Slot) end(ctx context.Context, r result) error {
 		if errors.Is(r.err, ErrUnanswered) && !s.store.passesControl(ctx) {
 			r.err = ErrStalled
 		}
-	} else if _, status := errors.AsType[statusError](r.err); status && !r.excused {
+	} else if isStatus(r.err) && !r.excused {
 		r.excused = s.store.passesControl(ctx)
 	}
 
@@ -84,7 +84,6 @@ func (s *Slot) end(ctx context.Context, r result) error {
 func (s *Slot) judge(now time.Time, r result, cancelled bool) (string, limiter.Outcome) {
 	store, health := s.store, &s.store.health
 	busy, refused := errors.AsType[*block.BusyError](r.err)
-	_, status := errors.AsType[statusError](r.err)
 	switch {
 	case r.verified:
 		health.answer(now, s.trial, true)
@@ -123,7 +122,7 @@ func (s *Slot) judge(now time.Time, r result, cancelled bool) (string, limiter.O
 	case r.excused:
 		health.answer(now, s.trial, false)
 		return "failed", limiter.Ignored
-	case status:
+	case isStatus(r.err):
 		health.fail(now, s.trial, Distrusted, r.err)
 	default:
 		health.fail(now, s.trial, Down, r.err)

@@ -116,6 +116,32 @@ func TestABadCARIsMadeUpForByRawBlocks(t *testing.T) {
 	}
 }
 
+func TestABrokenUpstreamIsNotAskedInBothFormats(t *testing.T) {
+	t.Parallel()
+	for _, fault := range []testbed.Fault{testbed.Fail, testbed.HTML} {
+		t.Run(faultNames[fault], func(t *testing.T) {
+			t.Parallel()
+			content := testbed.NewContent()
+			g, origins := start(t, content, []options{{CAR: true}})
+			next := func() file { return newFile(content, 100, testbed.Layout{Chunk: 64}) }
+			mustGet(t, g, next())
+
+			origins[0].Set(options{CAR: true, Fault: always(fault)})
+			apptest.Eventually(t, "it is set aside", func() bool {
+				mustFail(t, g.Get(next().path), 502)
+				return g.Metric("gateway_upstream_health", `"distrusted"`) == 1
+			})
+			origins[0].ResetStats()
+			for range 30 {
+				mustFail(t, g.Get(next().path), 502)
+			}
+			if n := origins[0].Stats().CARRequests; n != 0 {
+				t.Errorf("%d requests for a CAR, each before one for a raw block", n)
+			}
+		})
+	}
+}
+
 func TestWhatAnUpstreamOffersIsLearned(t *testing.T) {
 	t.Parallel()
 	content := testbed.NewContent()
