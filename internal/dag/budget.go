@@ -7,6 +7,7 @@ type Budget struct {
 	capacity int64
 	used     atomic.Int64
 	readers  atomic.Int64 // walks that are reading ahead
+	windows  atomic.Int64 // their sizes, added up
 }
 
 // NewBudget returns a Budget of so many bytes.
@@ -27,6 +28,12 @@ func (b *Budget) Give(n int64) { b.used.Add(-n) }
 // Used returns how many bytes are taken.
 func (b *Budget) Used() int64 { return b.used.Load() }
 
-// share is the most that one walk may take. A part is left over for bundles
-// and for walks that have yet to start.
-func (b *Budget) share() int64 { return b.capacity * 3 / 4 / max(b.readers.Load(), 1) }
+// share is the most that a walk with the given window may take. A quarter of
+// the budget is left for bundles and for walks that have yet to start. Half of
+// the rest is split evenly, so that a new walk gets going, and half by the size
+// of the windows, so that many slow clients do not hold back a quick one.
+func (b *Budget) share(window int64) int64 {
+	even := 1 / float64(max(b.readers.Load(), 1))
+	bySize := float64(window) / float64(max(b.windows.Load(), window, 1))
+	return int64(float64(b.capacity) * 3 / 4 * (even + bySize) / 2)
+}

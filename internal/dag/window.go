@@ -57,11 +57,12 @@ func (w *walk) resize(size int64) {
 		w.Budget.readers.Add(-1)
 		w.review.Stop()
 	}
+	w.Budget.windows.Add(size - w.size)
 	w.size = size
 }
 
 // span is how far ahead the walk may read now that others do too.
-func (w *walk) span() int64 { return min(w.size, w.Budget.share()) }
+func (w *walk) span() int64 { return min(w.size, w.Budget.share(w.size)) }
 
 // reviewWindow takes back what a slow or stalled client does not need. It runs
 // on a timer, since the reader is then blocked in a write.

@@ -2,6 +2,7 @@ package dag
 
 import (
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,6 +70,36 @@ func TestReadersShareTheBudgetEvenly(t *testing.T) {
 		// 128 MiB take 8 round trips with the whole budget, and 529 with none.
 		if slow, quick := max(trips[0], trips[1]), min(trips[0], trips[1]); quick < 16 || slow > 40 || slow > quick*3/2 {
 			t.Errorf("the downloads took %v round trips", trips)
+		}
+	})
+}
+
+func TestSlowReadersLeaveAQuickOneTheShareThatItNeeds(t *testing.T) {
+	content, _ := large()
+	synctest.Test(t, func(t *testing.T) {
+		const capacity = 256 << 20
+		budget := NewBudget(capacity)
+		var done atomic.Bool
+		var slow sync.WaitGroup
+		for range 200 {
+			slow.Go(func() {
+				download(t, newNetwork(content), budget, func(int) bool {
+					time.Sleep(reviewEvery * 3 / 4)
+					return !done.Load()
+				})
+			})
+		}
+		time.Sleep(10 * reviewEvery)
+		var peak int64
+		trips := download(t, newNetwork(content), budget, func(int) bool {
+			peak = max(peak, budget.Used())
+			return true
+		})
+		done.Store(true)
+		slow.Wait()
+		// An even share would be four leaves, and take over 130 round trips.
+		if trips > 30 || peak > capacity*7/8 {
+			t.Errorf("%d round trips, with up to %d MiB of the budget in use", trips, peak>>20)
 		}
 	})
 }
