@@ -59,6 +59,8 @@ type model struct {
 	resume    int      // the limit before the probe under way
 	lowest    float64  // latency that it has seen
 	probeAt   time.Time
+	began     time.Time // when the limit was first reached
+	earlyAt   time.Time // of one more probe, while start-up leaves the base in doubt
 	holdUntil time.Time // when the regular probe may end
 	strain
 }
@@ -75,11 +77,14 @@ func (m *model) observe(now time.Time, limit int, p *Permit, outcome Outcome) (i
 		m.window = newWindow(shortWindow, 0)
 		return max(limit/2, 1), Strain
 	}
-	if m.probeDue(now, limit, p) {
+	if inDoubt := !m.earlyAt.IsZero(); m.probeDue(now, limit, p) {
 		last := m.history[len(m.history)-1]
 		m.holdUntil = now.Add(time.Duration(probeHold * last.latency * float64(time.Second)))
 		if m.phase == cruising {
 			limit, reason := m.probe(limit)
+			if inDoubt { // others may not be probing, and their queue is no new base
+				m.lowest = m.base
+			}
 			m.measure(limit, last.noise)
 			return limit, reason
 		}
@@ -95,7 +100,7 @@ func (m *model) observe(now time.Time, limit int, p *Permit, outcome Outcome) (i
 	var reason Reason
 	switch m.phase {
 	case starting:
-		limit, reason = m.start(now, limit, s)
+		limit, reason = m.start(limit, s)
 	case cruising:
 		limit, reason = m.cruise(limit, s)
 	case probing:
@@ -119,7 +124,10 @@ func (m *model) measure(limit int, noise float64) {
 
 // start doubles the limit until answers slow down. Unlike the estimate, it
 // need not wait for the new slots' connections to be set up.
-func (m *model) start(now time.Time, limit int, s sample) (int, Reason) {
+func (m *model) start(limit int, s sample) (int, Reason) {
+	if m.began.IsZero() {
+		m.began = m.window.opened
+	}
 	if len(m.history) == 1 && s.noise > 1 {
 		m.base, m.history = 0, nil // so short a window can have been lucky
 	}
@@ -128,9 +136,12 @@ func (m *model) start(now time.Time, limit int, s sample) (int, Reason) {
 	if !slower && limit < m.ceiling {
 		return min(2*limit, m.ceiling), Startup
 	}
-	// If the first doubling already queued, the first window may have too.
-	if soon := now.Truncate(probeSoon).Add(2 * probeSoon); slower && len(m.history) == 2 && soon.Before(m.probeAt) {
-		m.probeAt = soon
+	// If one of the first two doublings queued, the first window may have too. On
+	// a shared link the first can be lucky, and a limiter that then kept out of
+	// this probe would spoil it for the others. It is timed from the beginning,
+	// since limiters that get their load together end start-up apart.
+	if slower && len(m.history) <= 3 {
+		m.earlyAt = m.began.Truncate(probeSoon).Add(2 * probeSoon)
 	}
 	m.phase = cruising
 	return m.estimate(limit), Estimate
@@ -152,11 +163,13 @@ func (m *model) cruise(limit int, s sample) (int, Reason) {
 	return max(estimate, m.capped(m.peak*3/4)), Estimate
 }
 
-// probeDue reports whether the regular probe starts now. It does not wait for
-// the window to end, which would put limiters out of step, and it is skipped
-// while the limit is not being reached.
+// probeDue reports whether the regular or the early probe starts now. It does
+// not wait for the window to end, which would put limiters out of step, and it
+// is skipped while the limit is not being reached.
 func (m *model) probeDue(now time.Time, limit int, p *Permit) bool {
-	if now.Before(m.probeAt) {
+	if !m.earlyAt.IsZero() && !now.Before(m.earlyAt) {
+		m.earlyAt = time.Time{}
+	} else if now.Before(m.probeAt) {
 		return false
 	}
 	every := probeEvery

@@ -86,13 +86,20 @@ var situations = []situation{
 	{name: "a day", at: day, length: 24*time.Hour + 30*time.Minute, fixed: []int{32}},
 }
 
-// run returns the result from the change on, and that of one more minute.
-func (s situation) run(seed uint64, newLimiter func() *limiter.Limiter) (whole, settled result) {
+func (s situation) world(seed uint64, newLimiter func() *limiter.Limiter) *world {
 	w := &world{at: s.at, random: rand.New(rand.NewPCG(seed, 2))}
 	for range cmp.Or(s.limiters, 1) {
 		w.limiters = append(w.limiters, newLimiter())
 	}
-	w.start()
+	return w
+}
+
+func adaptive() *limiter.Limiter { return limiter.NewAdaptive(limiter.Options{}) }
+
+// run returns the result from the change on, and that of one more minute.
+func (s situation) run(seed uint64, newLimiter func() *limiter.Limiter) (whole, settled result) {
+	w := s.world(seed, newLimiter)
+	w.start(0, 1700*ms)
 	w.run(changeAt)
 	length := cmp.Or(s.length, 2*time.Minute)
 	return w.run(length), w.run(length + time.Minute)
@@ -110,12 +117,36 @@ func TestAdaptiveLimitKeepsUpWithTheBestFixedOne(t *testing.T) {
 				fixed, _ := s.run(*seed, func() *limiter.Limiter { return limiter.NewFixed(n) })
 				best = max(best, fixed.bytes)
 			}
-			got, settled := s.run(*seed, func() *limiter.Limiter { return limiter.NewAdaptive(limiter.Options{}) })
+			got, settled := s.run(*seed, adaptive)
 			goodput, refused := float64(got.bytes)/float64(best), float64(got.refused)/float64(got.sent)
 			t.Logf("goodput %.0f%%, latency %.1fx, then %.1fx, refused %.1f%%", 100*goodput, got.slowdown(), settled.slowdown(), 100*refused)
 			if goodput < 0.85 || settled.slowdown() > 4 || refused > 0.02 {
 				t.Error("want goodput of 85%, latency that settles at no more than 4x and at most 2% refused")
 			}
 		})
+	}
+}
+
+// Probes go by the wall clock, so this is tried all around a regular one, which
+// is due at 23 s.
+func TestLimitersThatStartTogetherSoonFindTheirShare(t *testing.T) {
+	for wait := 20 * time.Second; wait < 24*time.Second; wait += 50 * ms {
+		w := situation{at: steady(usual), limiters: 4}.world(*seed, adaptive)
+		w.start(wait, 10*ms)
+		w.run(wait + 5*time.Second)
+		if got := w.run(wait + 15*time.Second).slowdown(); got > 4 {
+			t.Errorf("starting at %v, latency is %.1fx", wait, got)
+		}
+	}
+}
+
+func TestALateLimiterDoesNotLengthenTheQueueByProbingAlone(t *testing.T) {
+	w := situation{at: steady(usual), limiters: 2}.world(*seed, adaptive)
+	w.start(0, 6*time.Second)
+	w.run(7 * time.Second)
+	late := w.limiters[1]
+	before := late.State().BaseLatency
+	if w.run(20 * time.Second); before == 0 || late.State().BaseLatency > before {
+		t.Errorf("its base latency went from %v to %v", before, late.State().BaseLatency)
 	}
 }

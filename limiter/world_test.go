@@ -68,11 +68,12 @@ func (w *world) after(d time.Duration, do func()) { heap.Push(&w.events, event{w
 
 func (w *world) clock() time.Time { return time.Unix(1_800_000_007, 0).Add(w.now) }
 
-func (w *world) start() {
+// start puts demand on the first limiter after a wait, and on each other a gap later.
+func (w *world) start(wait, gap time.Duration) {
 	for i, l := range w.limiters {
 		var tick func() // restarts demand after idleness
 		tick = func() { w.fill(l); w.after(time.Second, tick) }
-		w.after(time.Duration(i)*1700*ms, tick)
+		w.after(wait+time.Duration(i)*gap, tick)
 	}
 }
 
