@@ -87,7 +87,8 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// This needs the lock, so no connection is broken off before it is counted.
-	defer context.AfterFunc(ctx, func() { s.eachExpress(func(c *conn) { c.Close() }) })()
+	stop := context.AfterFunc(ctx, func() { s.eachExpress(func(c *conn) { c.Close() }) })
+	defer stop()
 	for len(s.express) > 0 {
 		s.left.Wait()
 		err = cmp.Or(err, ctx.Err())
