@@ -108,6 +108,9 @@ func (h *Handler) servesDNSLink(r *http.Request, host string) bool {
 	if !wild || net.ParseIP(name) != nil || !strings.Contains(name, ".") {
 		return false
 	}
+	if strings.HasPrefix(r.URL.Path, "/ipfs/") || strings.HasPrefix(r.URL.Path, "/ipns/") {
+		return h.opts.Names.HasLink(r.Context(), names.Name(name)) // these must outlast a fault of DNS
+	}
 	_, err := h.opts.Names.Resolve(r.Context(), names.Name(name), func(names.Name, []string) error { return nil })
 	return !errors.Is(err, block.ErrNotFound)
 }

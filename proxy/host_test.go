@@ -103,8 +103,23 @@ func TestWildcardHostsAreSitesOnlyWithADNSLink(t *testing.T) {
 	dns := namestest.StartDNS(t, map[string][]string{"_dnslink.www.example.com.": {"dnslink=" + ipfs(site)}, "_dnslink.example.net.": {"dnslink=" + ipfs(site)}})
 	w := startWorld(t, content, testbed.OriginOptions{}, "DNSLINK_HOSTS=*.example.com", "DNS_SERVER="+dns.Addr)
 	w.get(200, "/", "Host: www.example.com").is("home")
+	w.get(404, "/ipfs/bafkqaaa", "Host: www.example.com")
 	w.get(200, "/", "Host: gateway.example.com").says("This is Sluice")
 	w.get(200, "/", "Host: example.net").says("This is Sluice")
 	w.get(200, "/ipns/example.net/").is("home")
 	w.get(404, "/ipns/example.org/").says("_dnslink.example.org")
+}
+
+func TestDNSFaultLeavesContentPathsOfAWildcardHostAlone(t *testing.T) {
+	dns := namestest.StartDNS(t, map[string][]string{"_dnslink.gateway.example.com.": nil})
+	w := newWorld(t, "DNSLINK_HOSTS=*.example.com", "DNS_SERVER="+dns.Addr)
+	const host = "Host: gateway.example.com"
+	dns.Hang.Lock()
+	hung := w.Get("/ipfs/bafkqaaa", host)
+	if dns.Hang.Unlock(); !hung.Is(nil) {
+		t.Errorf("while DNS hangs, the probe gets %v", hung)
+	}
+	w.get(502, "/", host) // it may be a site, whose page is not the gateway's
+	w.get(200, ipfs(w.text("text")), host).is("text")
+	w.get(502, "/", host)
 }

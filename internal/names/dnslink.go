@@ -14,8 +14,9 @@ import (
 
 const (
 	// dnsTTL stands in for a TXT record's own, which Go's resolver does not tell.
-	dnsTTL     = time.Minute
-	dnsTimeout = 10 * time.Second
+	dnsTTL      = time.Minute
+	dnsTimeout  = 10 * time.Second
+	dnsPatience = 500 * time.Millisecond
 	// maxQueries bounds the DNS queries under way, which outlive their clients.
 	maxQueries = 256
 )
@@ -27,6 +28,20 @@ func newDNS(server string) *net.Resolver {
 	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, server)
 	}}
+}
+
+// HasLink reports whether a DNS name had a DNSLink when DNS last told. It waits
+// for DNS only briefly, and only if the name is new.
+func (r *Resolver) HasLink(ctx context.Context, name Name) bool {
+	patience := dnsPatience
+	if _, known := r.entries.GetIfPresent(name); known {
+		patience = 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	_, _ = r.lookUp(ctx, name)
+	e, known := r.entries.GetIfPresent(name)
+	return known && e.err == nil
 }
 
 func (r *Resolver) fetchDNSLink(ctx context.Context, name Name) *entry {

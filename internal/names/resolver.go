@@ -131,10 +131,11 @@ func (r *Resolver) refresh(ctx context.Context, name Name) (e *entry) {
 	} else {
 		e = r.fetchDNSLink(ctx, name)
 	}
-	if errors.Is(e.err, block.ErrNotFound) {
+	missing := errors.Is(e.err, block.ErrNotFound)
+	if missing {
 		e.expires = time.Now().Add(missTTL)
 	}
-	if e.err == nil || known == nil || known.err != nil {
+	if e.err == nil || known == nil || known.err != nil || missing && !name.IsKey() {
 		r.entries.Set(name, e)
 	}
 	return e

@@ -3,6 +3,7 @@ package namestest
 
 import (
 	"net"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -45,6 +46,8 @@ func (k Key) Record(value string, sequence uint64, validFor, ttl time.Duration) 
 type DNS struct {
 	Addr    string
 	Queries atomic.Int64
+	// Hang holds back all answers while it is locked.
+	Hang sync.Mutex
 }
 
 // StartDNS serves TXT records until the test ends. Names end in a dot. One with
@@ -63,7 +66,9 @@ func StartDNS(t testing.TB, records map[string][]string) *DNS {
 			var query dnsmessage.Message
 			if query.Unpack(buffer[:n]) == nil && len(query.Questions) == 1 {
 				dns.Queries.Add(1)
+				dns.Hang.Lock()
 				packet, _ := answer(query, records).Pack()
+				dns.Hang.Unlock()
 				_, _ = conn.WriteTo(packet, client)
 			}
 		}
