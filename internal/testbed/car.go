@@ -9,9 +9,9 @@ import (
 
 // WriteCAR writes root and all that its dag-pb links reach as a CARv1.
 func (s *Content) WriteCAR(w io.Writer, root cid.Cid) error {
-	found, err := everything(root).collect(s.Block)
-	if err != nil {
-		return err
+	found := everything(root).collect(s.Block)
+	if found.err != nil {
+		return found.err
 	}
 	if _, err := w.Write(carHeader(root)); err != nil {
 		return err

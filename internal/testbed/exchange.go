@@ -37,10 +37,13 @@ type exchange struct {
 	leave   func() // stops counting as open
 }
 
-func (o *Origin) serve(w http.ResponseWriter, r *http.Request) {
+func (o *Origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{origin: o, options: o.options.Load(), w: w}
 	x.Request = Request{HTTP: r, N: int(o.serial.Add(1)), CAR: asksFor(r, "car", carType)}
 	if !o.admit(x.Request, x.options.MaxOpen) {
+		if x.searches() {
+			w.Header().Set("Retry-After", "60")
+		}
 		x.status(http.StatusTooManyRequests)
 		return
 	}
@@ -72,17 +75,20 @@ func (x *exchange) status(code int) { http.Error(x.w, http.StatusText(code), cod
 func (x *exchange) serveRecord(name string) {
 	x.work()
 	record, ok := x.options.Records[name]
-	if !ok {
+	switch {
+	case ok:
+		x.w.Header().Set("Content-Type", recordType)
+		x.write(record)
+	case x.searches() && x.options.MissStatus == 0:
+		http.Error(x.w, "routing: not found", http.StatusInternalServerError)
+	default:
 		x.status(cmp.Or(x.options.MissStatus, http.StatusNotFound))
-		return
 	}
-	x.w.Header().Set("Content-Type", recordType)
-	x.write(record)
 }
 
 func (x *exchange) serveContent(root string, path []string) {
 	var err error
-	if x.CID, err = cid.Decode(root); err != nil || !x.CAR && len(path) > 0 {
+	if x.CID, err = cid.Decode(root); err != nil || !x.CAR && len(path) > 0 && !x.searches() {
 		x.status(http.StatusBadRequest)
 		return
 	}
@@ -94,17 +100,18 @@ func (x *exchange) serveContent(root string, path []string) {
 	case x.CAR && x.options.CAR:
 		x.serveCAR(path)
 	case !x.options.NoRaw && asksFor(x.HTTP, "raw", rawType):
-		x.serveRaw()
+		x.serveRaw(path)
 	default:
 		x.status(http.StatusNotAcceptable)
 	}
 }
 
-func (x *exchange) serveRaw() {
-	data, ok := x.find()
-	if !ok {
+func (x *exchange) serveRaw(path []string) {
+	found := x.find(selection{root: x.CID, path: path, scope: "block"})
+	if found == nil {
 		return
 	}
+	data, _ := x.block(found.target)
 	x.w.Header().Set("Content-Type", rawType)
 	if x.fault != Gzip && x.fault != Endless {
 		x.w.Header().Set("Content-Length", strconv.Itoa(len(x.spoil(data))))
@@ -115,22 +122,18 @@ func (x *exchange) serveRaw() {
 	if x.fault == None {
 		x.leave()
 	}
-	x.send(nil, []section{{x.CID, data}})
+	x.send(nil, []section{{found.target, data}})
 }
 
-// serveCAR ends cleanly at a missing block below the root, as Kubo does.
+// serveCAR ends cleanly at a missing block below the root, as an offline Kubo does.
 func (x *exchange) serveCAR(path []string) {
 	wanted, err := x.selection(path)
 	if err != nil {
 		x.status(http.StatusBadRequest)
 		return
 	}
-	if _, ok := x.find(); !ok {
-		return
-	}
-	found, err := wanted.collect(x.block)
-	if errors.Is(err, errNoSuchName) {
-		x.status(http.StatusNotFound)
+	found := x.find(wanted)
+	if found == nil {
 		return
 	}
 	order, dups := "dfs", "n"
@@ -144,6 +147,9 @@ func (x *exchange) serveCAR(path []string) {
 	x.w.Header().Set("Content-Type", carType+"; version=1; order="+order+"; dups="+dups)
 	if x.HTTP.Method != http.MethodHead {
 		x.send(carHeader(found.target), found.sections)
+	}
+	if x.searches() && errors.Is(found.err, errMissing) {
+		x.giveUpMidway()
 	}
 }
 
@@ -160,38 +166,31 @@ func (x *exchange) selection(path []string) (selection, error) {
 	return s, err
 }
 
-// find spends the time that the first block takes, and answers if it is missing.
-func (x *exchange) find() ([]byte, bool) {
-	_, held := x.origin.content.Block(x.CID)
-	data, ok := x.block(x.CID)
-	switch {
-	case held:
-		x.work()
-	case ok:
-		x.sleep(x.options.FindAfter)
-		x.work()
-	case x.onlyIfCached() && (x.options.Search > 0 || x.options.Findable != nil):
-		x.status(http.StatusPreconditionFailed)
-	case x.options.Search > 0:
-		x.sleep(x.options.Search)
-		x.status(cmp.Or(x.options.MissStatus, http.StatusGatewayTimeout))
-	default:
-		x.work()
-		x.status(cmp.Or(x.options.MissStatus, http.StatusNotFound))
+// find spends the time that the selection takes. If there is nothing to send,
+// it answers and returns nil.
+func (x *exchange) find(wanted selection) *walk {
+	found := wanted.collect(x.block)
+	if x.searches() {
+		return x.search(found)
 	}
-	return data, ok
+	x.work()
+	switch _, held := x.block(x.CID); {
+	case !held:
+		x.status(cmp.Or(x.options.MissStatus, http.StatusNotFound))
+	case errors.Is(found.err, errNoSuchName):
+		x.status(http.StatusNotFound)
+	default:
+		return found
+	}
+	return nil
 }
 
 func (x *exchange) block(c cid.Cid) ([]byte, bool) {
 	data, ok := x.origin.content.Block(c)
-	if !ok && x.options.Findable != nil && !x.onlyIfCached() {
+	if !ok && x.options.Findable != nil {
 		return x.options.Findable.Block(c)
 	}
 	return data, ok
-}
-
-func (x *exchange) onlyIfCached() bool {
-	return !x.options.IgnoreOnlyIfCached && strings.Contains(x.HTTP.Header.Get("Cache-Control"), "only-if-cached")
 }
 
 // work, sleep and write end the handler when its client has left.

@@ -13,34 +13,64 @@ import (
 	"github.com/ipfs/go-cid"
 )
 
-// Kubo is an offline Kubo daemon. Its URL is that of its gateway.
+// Kubo is a Kubo daemon. Its URL is that of its gateway. After Close or Kill,
+// Start brings it back there.
 type Kubo struct {
 	*Process
 	Repo string
+
+	addr, mode string
 }
 
-// StartKubo makes a repository in dir, and runs the ipfs on PATH over it.
-func StartKubo(dir string) (*Kubo, error) {
-	k := &Kubo{Repo: filepath.Join(dir, "kubo")}
-	addr := FreeAddr()
-	for _, args := range [][]string{
+// KuboOptions are settings of an online Kubo's gateway. Zero leaves Kubo's default.
+type KuboOptions struct {
+	MaxConcurrentRequests int
+	RetrievalTimeout      time.Duration
+}
+
+// StartKubo makes a repository in dir, and runs the ipfs on PATH over it, offline.
+func StartKubo(dir string) (*Kubo, error) { return startKubo(dir, "--offline", KuboOptions{}) }
+
+// StartOnlineKubo is as StartKubo, but the daemon searches for what it lacks. It
+// finds nothing: the test profile listens on loopback alone, and leaves it no
+// bootstrap peers, mDNS, AutoConf or delegated routers.
+func StartOnlineKubo(dir string, options KuboOptions) (*Kubo, error) {
+	return startKubo(dir, "--routing=dht", options)
+}
+
+func startKubo(dir, mode string, options KuboOptions) (*Kubo, error) {
+	k := &Kubo{Repo: filepath.Join(dir, "kubo"), addr: FreeAddr(), mode: mode}
+	commands := [][]string{
 		{"init", "--profile=test", "--empty-repo"},
-		{"config", "Addresses.Gateway", "/ip4/" + strings.Replace(addr, ":", "/tcp/", 1)},
-	} {
+		{"config", "Addresses.Gateway", "/ip4/" + strings.Replace(k.addr, ":", "/tcp/", 1)},
+	}
+	if n := options.MaxConcurrentRequests; n > 0 {
+		commands = append(commands, []string{"config", "--json", "Gateway.MaxConcurrentRequests", fmt.Sprint(n)})
+	}
+	if d := options.RetrievalTimeout; d > 0 {
+		commands = append(commands, []string{"config", "Gateway.RetrievalTimeout", d.String()})
+	}
+	for _, args := range commands {
 		if _, err := k.Run(args...); err != nil {
 			return nil, err
 		}
 	}
-	var err error
-	k.Process, err = StartProcess(ProcessOptions{Path: "ipfs", Args: []string{"daemon", "--offline"}, Env: k.env(), Addr: addr})
-	if err == nil {
-		err = k.await(30*time.Second, func() bool { return strings.Contains(k.Output(), "Daemon is ready") })
-	}
-	if err != nil {
-		return nil, err
-	}
-	return k, nil
+	return k, k.Start()
 }
+
+// Start runs the daemon, and waits until it is ready.
+func (k *Kubo) Start() error {
+	p, err := StartProcess(ProcessOptions{Path: "ipfs", Args: []string{"daemon", k.mode}, Env: k.env(), Addr: k.addr})
+	if err != nil {
+		return err
+	}
+	k.Process = p
+	return p.await(30*time.Second, func() bool { return strings.Contains(p.Output(), "Daemon is ready") })
+}
+
+// Close stops the daemon that is running at the time, so it may be deferred
+// before a restart.
+func (k *Kubo) Close() { k.Process.Close() }
 
 func (k *Kubo) env() []string { return []string{"IPFS_PATH=" + k.Repo, "IPFS_TELEMETRY=off"} }
 

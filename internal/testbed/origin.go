@@ -24,17 +24,17 @@ type OriginOptions struct {
 	// capacity of Workers/Delay. The others wait in order, and take their turn
 	// even if their client has left, as on a real backend.
 	Workers int
-	// MaxOpen, unless zero, is how many requests may be open. One more gets 429
-	// without Retry-After.
+	// MaxOpen, unless zero, is how many requests may be open. One more gets 429,
+	// without Retry-After unless the origin searches.
 	MaxOpen int
 
-	// Search is how long a request for a missing block is held before its 504.
-	// It occupies no worker. An origin that searches, by this or by Findable,
-	// answers a miss under Cache-Control: only-if-cached with 412 at once.
+	// Search is how long a missing block is searched for, which occupies no
+	// worker. With this or with Findable the origin answers as an online Kubo
+	// whose Gateway.RetrievalTimeout this is: see search.go.
 	Search time.Duration
 	// IgnoreOnlyIfCached makes the origin search whatever Cache-Control says.
 	IgnoreOnlyIfCached bool
-	// Findable holds blocks that a search turns up after FindAfter, each time.
+	// Findable holds blocks that a search turns up after FindAfter, in each request.
 	Findable  *Content
 	FindAfter time.Duration
 	// MissStatus, unless zero, replaces the 404 or 504 for a missing block.
@@ -62,13 +62,12 @@ type Stats struct {
 	Bytes          int64 // of blocks sent
 }
 
-// An Origin is a trustless gateway on loopback.
+// An Origin is a trustless gateway.
 type Origin struct {
-	URL string
+	URL string // empty without a listener
 
 	content *Content
-	server  *http.Server
-	cancel  context.CancelFunc
+	stop    func() // the listener
 	options atomic.Pointer[OriginOptions]
 	serial  atomic.Int64
 	workers workers
@@ -78,15 +77,24 @@ type Origin struct {
 	served map[string]int // by multihash
 }
 
-// StartOrigin serves content until Close.
-func StartOrigin(content *Content, options OriginOptions) *Origin {
-	listener := listen()
-	o := &Origin{URL: "http://" + listener.Addr().String(), content: content, served: map[string]int{}}
+// NewOrigin returns an origin without a listener, for the caller to serve.
+func NewOrigin(content *Content, options OriginOptions) *Origin {
+	o := &Origin{content: content, stop: func() {}, served: map[string]int{}}
 	o.Set(options)
+	return o
+}
+
+// StartOrigin serves content on loopback until Close.
+func StartOrigin(content *Content, options OriginOptions) *Origin {
+	o, listener := NewOrigin(content, options), listen()
 	ctx, cancel := context.WithCancel(context.Background())
-	o.server = &http.Server{Handler: http.HandlerFunc(o.serve), BaseContext: func(net.Listener) context.Context { return ctx }}
-	o.cancel = cancel
-	go func() { _ = o.server.Serve(listener) }()
+	server := &http.Server{Handler: o, BaseContext: func(net.Listener) context.Context { return ctx }}
+	o.URL = "http://" + listener.Addr().String()
+	o.stop = func() {
+		_ = server.Close()
+		cancel() // net/http does not watch a connection that has a request waiting
+	}
+	go func() { _ = server.Serve(listener) }()
 	return o
 }
 
@@ -99,10 +107,9 @@ func listen() net.Listener {
 	return listener
 }
 
-// Close stops the origin and breaks its connections.
+// Close stops the origin, and breaks the connections of its own listener.
 func (o *Origin) Close() {
-	_ = o.server.Close()
-	o.cancel() // net/http does not watch a connection that has a request waiting
+	o.stop()
 	o.workers.abandon()
 }
 

@@ -181,7 +181,7 @@ func FuzzWalkSurvivesAnyBlock(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		root := content.Put(cid.DagProtobuf, data)
 		for _, path := range [][]string{nil, {"a"}} {
-			found, _ := selection{root: root, path: path, scope: "entity", to: -1}.collect(content.Block)
+			found := selection{root: root, path: path, scope: "entity", to: -1}.collect(content.Block)
 			if found.sections[0].cid != root {
 				t.Error("the root is not the first block")
 			}

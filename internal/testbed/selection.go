@@ -40,7 +40,10 @@ type section struct {
 // maxVisits ends the walk of a DAG that was built to be endless.
 const maxVisits = 1 << 20
 
-var errNoSuchName = errors.New("no link of that name")
+var (
+	errNoSuchName = errors.New("no link of that name")
+	errMissing    = errors.New("missing")
+)
 
 // A walk collects the blocks of a selection, depth first.
 type walk struct {
@@ -50,30 +53,38 @@ type walk struct {
 	visits   int
 	target   cid.Cid // where the path ends
 	sections []section
+	onPath   int   // how many of the sections lead to the target
+	resolved bool  // whether the path was followed to its end
+	err      error // what stopped the walk
 }
 
-// collect returns the walk as far as it got, and what stopped it, if anything.
-func (s selection) collect(get func(cid.Cid) ([]byte, bool)) (*walk, error) {
+// collect returns the walk as far as it got.
+func (s selection) collect(get func(cid.Cid) ([]byte, bool)) *walk {
 	w := &walk{selection: s, get: get, seen: map[cid.Cid]bool{}, target: s.root}
 	for _, name := range s.path {
 		next, err := w.lookup(w.target, name, 0)
-		if err != nil {
-			return w, err
+		if w.onPath, w.err = len(w.sections), err; err != nil {
+			return w
 		}
 		w.target = next
 	}
-	if s.scope == "all" {
-		return w, w.all(w.target)
+	w.resolved, w.err = true, w.belowTarget()
+	return w
+}
+
+func (w *walk) belowTarget() error {
+	if w.scope == "all" {
+		return w.all(w.target)
 	}
 	node, err := w.visit(w.target)
 	switch {
-	case err != nil || s.scope == "block" || node.kind == typeDirectory:
-		return w, err
+	case err != nil || w.scope == "block" || node.kind == typeDirectory:
+		return err
 	case node.kind == typeShard:
-		return w, w.shards(node)
+		return w.shards(node)
 	}
-	from, to := s.span(node)
-	return w, w.file(node, 0, from, to)
+	from, to := w.span(node)
+	return w.file(node, 0, from, to)
 }
 
 func (s selection) span(file decoded) (from, to int64) {
@@ -96,7 +107,7 @@ func (w *walk) visit(c cid.Cid) (decoded, error) {
 	}
 	data, ok := w.get(c)
 	if !ok {
-		return decoded{}, fmt.Errorf("block %s is missing", c)
+		return decoded{}, fmt.Errorf("block %s is %w", c, errMissing)
 	}
 	if _, isInline := inline(c); !isInline && (w.dups || !w.seen[c]) {
 		w.sections = append(w.sections, section{c, data})
