@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/sluice-gateway/sluice/internal/ratelog"
 )
 
 const (
@@ -18,8 +20,7 @@ const (
 	minBackoff      = 100 * time.Millisecond
 	maxBackoff      = 5 * time.Second
 	// linger lets a batch gather, unless events come fast enough to fill the recorder.
-	linger      = 20 * time.Millisecond
-	logInterval = time.Minute
+	linger = 20 * time.Millisecond
 )
 
 // RecorderOptions configure a Recorder.
@@ -49,6 +50,7 @@ type Recorder struct {
 	capacity int
 	drop     bool
 	log      *slog.Logger
+	failures *ratelog.Logger
 	idPrefix string
 
 	wake    chan struct{} // there are events
@@ -74,6 +76,7 @@ func newRecorder(o RecorderOptions, sink sink) *Recorder {
 		capacity: cmp.Or(max(o.Capacity, 0), defaultCapacity),
 		drop:     o.Drop,
 		log:      cmp.Or(o.Log, slog.Default()),
+		failures: ratelog.New(o.Log, time.Minute, 1),
 		idPrefix: rand.Text()[:16] + "-",
 		wake:     make(chan struct{}, 1),
 		hurry:    make(chan struct{}, 1),
@@ -136,7 +139,6 @@ func (r *Recorder) Close(ctx context.Context) error {
 func (r *Recorder) run(ctx context.Context) {
 	defer close(r.done)
 	defer r.sink.close()
-	var lastWarning time.Time
 	for {
 		batch, closed := r.peek()
 		if len(batch) == 0 {
@@ -146,7 +148,7 @@ func (r *Recorder) run(ctx context.Context) {
 			r.awaitEvents()
 			continue
 		}
-		if !r.deliver(ctx, batch, &lastWarning) {
+		if !r.deliver(ctx, batch) {
 			return
 		}
 		r.remove(len(batch))
@@ -181,7 +183,7 @@ func (r *Recorder) awaitEvents() {
 }
 
 // deliver posts batch until it is taken or ctx ends, and reports which it was.
-func (r *Recorder) deliver(ctx context.Context, batch []wireEvent, lastWarning *time.Time) bool {
+func (r *Recorder) deliver(ctx context.Context, batch []wireEvent) bool {
 	closing, warned := r.closing, false
 	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		err := r.sink.post(ctx, batch)
@@ -191,10 +193,7 @@ func (r *Recorder) deliver(ctx context.Context, batch []wireEvent, lastWarning *
 		if err == nil || ctx.Err() != nil {
 			return err == nil
 		}
-		if time.Since(*lastWarning) >= logInterval {
-			r.log.Warn("events cannot be delivered; trying again", "error", err, "queued", r.Stats().Queued)
-			*lastWarning, warned = time.Now(), true
-		}
+		warned = r.failures.Warn("events cannot be delivered; trying again", "error", err, "queued", r.Stats().Queued) || warned
 		select {
 		case <-time.After(backoff/2 + mathrand.N(backoff/2)):
 		case <-closing: // time is short now: try at once, and soon again

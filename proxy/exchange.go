@@ -89,7 +89,7 @@ func (x *exchange) finish(err error) {
 func (x *exchange) breakOff(err error) {
 	if x.r.Context().Err() == nil { // else the client left, or stopped reading
 		x.opts.Metrics.Broken()
-		x.broken.warn("transfer broken", "id", x.id, "path", x.r.URL.Path, "sent", x.sent, "error", err.Error())
+		x.broken.Warn("transfer broken", "id", x.id, "path", x.r.URL.Path, "sent", x.sent, "error", err.Error())
 		_ = http.NewResponseController(x.w).Flush()
 	}
 	panic(http.ErrAbortHandler)

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/time/rate"
 )
 
 const maxRequestID = 64
@@ -74,18 +72,4 @@ func (h *Handler) client(peer netip.Addr, forwardedFor string) netip.Addr {
 		peer = addr
 	}
 	return peer
-}
-
-// A rateLog keeps warnings that clients can cause from flooding the log.
-type rateLog struct {
-	log   *slog.Logger
-	limit *rate.Limiter
-}
-
-func newRateLog(log *slog.Logger) *rateLog { return &rateLog{log, rate.NewLimiter(1, 10)} }
-
-func (l *rateLog) warn(message string, args ...any) {
-	if l.limit.Allow() {
-		l.log.Warn(message, args...)
-	}
 }

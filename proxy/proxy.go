@@ -7,12 +7,14 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"time"
 
 	"github.com/go-chi/chi/v5"
 
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/denylist"
 	"github.com/sluice-gateway/sluice/internal/names"
+	"github.com/sluice-gateway/sluice/internal/ratelog"
 	"github.com/sluice-gateway/sluice/internal/retriever"
 	"github.com/sluice-gateway/sluice/metrics"
 )
@@ -44,12 +46,12 @@ type Handler struct {
 	opts   Options
 	router chi.Router
 	hot    hotTable
-	broken *rateLog
+	broken *ratelog.Logger
 }
 
 // New returns a Handler.
 func New(opts Options) *Handler {
-	h := &Handler{opts: opts, router: chi.NewRouter(), broken: newRateLog(opts.Log)}
+	h := &Handler{opts: opts, router: chi.NewRouter(), broken: ratelog.New(opts.Log, time.Second, 10)}
 	h.router.Use(h.byMethod, h.byHost)
 	for _, pattern := range []string{"/ipfs", "/ipfs/*", "/ipns", "/ipns/*"} {
 		h.router.Handle(pattern, h.handle((*exchange).servePath))

@@ -40,15 +40,19 @@ func TestRetryAfterIsSecondsADateOrNothing(t *testing.T) {
 }
 
 var multiaddrs = map[string]string{
-	"/dns4/example.com/tcp/443/https":                      "https://example.com:443",
-	"/dns/example.com/tls/http":                            "https://example.com:443",
-	"/ip6/2001:db8::1/tcp/8080/http":                       "http://[2001:db8::1]:8080",
-	"/ip4/192.0.2.1/tcp/443/tls/sni/example.com/http":      "https://example.com:443",
-	"/dns/example.com/tcp/80/http/http-path/a%2Fb/p2p/Qm1": "http://example.com:80/a/b",
-	"/ip4/192.0.2.1/tcp/4001":                              "<nil>",
-	"/ip4/192.0.2.1/udp/4001/quic-v1/http":                 "<nil>",
-	"/dns/user@example.com/tcp/80/http":                    "<nil>",
-	"/dns/example.com/tcp/99999/http":                      "<nil>",
+	"/dns4/example.com/tcp/443/https":                 "https://example.com:443",
+	"/dns/example.com/tls/http":                       "https://example.com:443",
+	"/ip6/2001:db8::1/tcp/8080/http":                  "http://[2001:db8::1]:8080",
+	"/ip4/192.0.2.1/tcp/443/tls/sni/example.com/http": "https://example.com:443",
+	"/dns/example.com/tcp/80/http/http-path/a%2Fb":    "http://example.com:80/a/b",
+
+	"/dns/example.com/https/p2p/12D3KooWRXepd1LWcsnKptj8eSyUoXAQHVXuKixfVUaodRFJZxEo": "https://example.com:443",
+
+	"/ip4/example.com/tcp/80/http":         "<nil>",
+	"/ip4/192.0.2.1/tcp/4001":              "<nil>",
+	"/ip4/192.0.2.1/udp/4001/quic-v1/http": "<nil>",
+	"/dns/user@example.com/tcp/80/http":    "<nil>",
+	"/dns/example.com/tcp/99999/http":      "<nil>",
 }
 
 func TestMultiaddrsOfHTTPServersBecomeURLs(t *testing.T) {

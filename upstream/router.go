@@ -11,11 +11,11 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/ipfs/go-cid"
+	"github.com/multiformats/go-multiaddr"
 
 	"github.com/sluice-gateway/sluice/block"
 )
@@ -144,54 +144,35 @@ func appendGateway(found []*url.URL, addrs []string) []*url.URL {
 
 // gatewayURL turns a multiaddr such as /dns/example.com/tcp/443/tls/http into
 // a URL, or returns nil if it is not that of an HTTP server.
-func gatewayURL(multiaddr string) *url.URL {
-	var u url.URL
-	var host, port string
-	secure := false
-	parts := strings.Split(strings.TrimPrefix(multiaddr, "/"), "/")
-	for i := 0; i < len(parts); i++ {
-		protocol := parts[i]
-		if protocol == "tls" || protocol == "https" {
-			secure = true
-		}
-		if protocol == "http" || protocol == "https" {
-			u.Scheme = "http"
-		}
-		if protocol == "tls" || protocol == "https" || protocol == "http" {
-			continue
-		}
-		if i++; i == len(parts) {
-			return nil
-		}
-		switch value := parts[i]; protocol {
-		case "ip4", "ip6", "dns", "dns4", "dns6", "sni":
-			host = value
-		case "tcp":
-			port = value
-		case "http-path":
-			path, _ := url.PathUnescape(value)
-			u.Path = "/" + strings.Trim(path, "/")
-		case "p2p":
+func gatewayURL(addr string) *url.URL {
+	parts, _ := multiaddr.NewMultiaddr(addr) // none if it is malformed
+	var host, port, path string
+	var isHTTP, secure bool
+	for _, part := range parts {
+		switch code := part.Code(); code {
+		case multiaddr.P_IP4, multiaddr.P_IP6, multiaddr.P_DNS, multiaddr.P_DNS4, multiaddr.P_DNS6, multiaddr.P_SNI:
+			host = part.Value()
+		case multiaddr.P_TCP:
+			port = part.Value()
+		case multiaddr.P_TLS, multiaddr.P_HTTP, multiaddr.P_HTTPS:
+			isHTTP, secure = isHTTP || code != multiaddr.P_TLS, secure || code != multiaddr.P_HTTP
+		case multiaddr.P_HTTP_PATH:
+			path = "/" + strings.Trim(string(part.RawValue()), "/")
+		case multiaddr.P_P2P:
 		default:
 			return nil
 		}
 	}
-	if u.Scheme == "" || !plausibleHost(host) {
+	switch {
+	case !isHTTP || !plausibleHost(host):
 		return nil
+	case secure:
+		return &url.URL{Scheme: "https", Host: net.JoinHostPort(host, cmp.Or(port, "443")), Path: path}
 	}
-	if secure {
-		u.Scheme = "https"
-	}
-	if port == "" {
-		port = map[bool]string{false: "80", true: "443"}[secure]
-	}
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		return nil
-	}
-	u.Host = net.JoinHostPort(host, port)
-	return &u
+	return &url.URL{Scheme: "http", Host: net.JoinHostPort(host, cmp.Or(port, "80")), Path: path}
 }
 
+// plausibleHost is needed because a multiaddr's name may be any text.
 func plausibleHost(host string) bool {
 	const hostCharacters = "abcdefghijklmnopqrstuvwxyz0123456789.-_"
 	return net.ParseIP(host) != nil ||

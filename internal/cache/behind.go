@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/ratelog"
 )
 
 const (
@@ -32,7 +33,7 @@ type BehindOptions struct {
 // block gets one attempt: what is lost costs a later hit, and nothing else.
 type Behind struct {
 	put      func(context.Context, block.Block) error
-	failures *complaints
+	failures *ratelog.Logger
 	queue    chan block.Block
 	closing  chan struct{}
 	abandon  context.CancelFunc
@@ -50,7 +51,7 @@ func NewBehind(opts BehindOptions) *Behind {
 	ctx, cancel := context.WithCancel(context.Background())
 	q := &Behind{
 		put:      opts.Put,
-		failures: newComplaints(opts.Log),
+		failures: ratelog.New(opts.Log, time.Minute, 1),
 		queue:    make(chan block.Block, behindBlocks),
 		closing:  make(chan struct{}),
 		abandon:  cancel,
@@ -122,7 +123,7 @@ func (q *Behind) write(ctx context.Context, b block.Block) bool {
 		if err == nil {
 			return true
 		}
-		q.failures.warn("cannot write to the shared cache", err)
+		q.failures.Warn("cannot write to the shared cache", "error", err)
 	}
 	q.dropped.Add(1)
 	return false

@@ -12,6 +12,7 @@ import (
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/ratelog"
 )
 
 const (
@@ -42,8 +43,8 @@ type Disk struct {
 	index    *index
 	backlog  *backlog
 	capacity int64
-	damage   *complaints
-	failures *complaints
+	damage   *ratelog.Logger
+	failures *ratelog.Logger
 
 	hits, misses atomic.Uint64
 
@@ -69,8 +70,8 @@ func OpenDisk(opts DiskOptions) (*Disk, error) {
 		// small to evict its own blocks.
 		backlog:  newBacklog(min(chunkSize, segmentSize)),
 		capacity: opts.Capacity,
-		damage:   newComplaints(opts.Log),
-		failures: newComplaints(opts.Log),
+		damage:   ratelog.New(opts.Log, time.Minute, 1),
+		failures: ratelog.New(opts.Log, time.Minute, 1),
 		stop:     make(chan struct{}),
 		stopped:  make(chan struct{}),
 	}
@@ -131,7 +132,7 @@ func (d *Disk) read(id blockID, c cid.Cid) (block.Block, bool) {
 			}
 		}
 		if d.index.drop(l) {
-			d.damage.warn("dropped a damaged part of the disk cache", fmt.Errorf("%s: %w", l.segment.path(blocksExt), err))
+			d.damage.Warn("dropped a damaged part of the disk cache", "error", fmt.Errorf("%s: %w", l.segment.path(blocksExt), err))
 			return block.Block{}, false
 		}
 		// The segment was evicted under us. The block may have been copied.
@@ -199,7 +200,7 @@ func (d *Disk) run() {
 			return
 		case <-ticker.C:
 			if err := d.writer.saveMarks(); err != nil {
-				d.failures.warn("cannot write to the disk cache", err)
+				d.failures.Warn("cannot write to the disk cache", "error", err)
 			}
 		case <-ready:
 			ready = d.backlog.ready
@@ -244,5 +245,5 @@ func (d *Disk) store(ids []blockID) error {
 
 func (d *Disk) pause(err error) {
 	d.pausedUntil = time.Now().Add(writePause)
-	d.failures.warn("cannot write to the disk cache", err)
+	d.failures.Warn("cannot write to the disk cache", "error", err)
 }

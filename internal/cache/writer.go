@@ -3,6 +3,8 @@ package cache
 import (
 	"errors"
 	"io/fs"
+
+	"github.com/sluice-gateway/sluice/internal/ratelog"
 )
 
 // chunkSize is how many bytes of small blocks are gathered for one write.
@@ -12,7 +14,7 @@ const chunkSize = 1 << 20
 type writer struct {
 	path        string
 	index       *index
-	damage      *complaints
+	damage      *ratelog.Logger
 	capacity    int64
 	segmentSize int64
 
@@ -43,7 +45,7 @@ func (w *writer) attach() error {
 	if err != nil {
 		return err
 	}
-	segments, err := f.segments(func(err error) { w.damage.warn("dropped a damaged part of the disk cache", err) })
+	segments, err := f.segments(func(err error) { w.damage.Warn("dropped a damaged part of the disk cache", "error", err) })
 	if err != nil {
 		return errors.Join(err, f.lock.Close())
 	}
