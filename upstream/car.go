@@ -31,6 +31,8 @@ type CAR struct {
 	Scope string
 	// Bytes is empty, or from:to within an entity.
 	Bytes string
+	// Size is how many bytes it should bring, or 0 if that is unknown.
+	Size int64
 	// Limit is the most bytes that are read. The rest of the CAR is dropped.
 	Limit int64
 }
@@ -106,10 +108,18 @@ func readCAR(r io.Reader, yield func(block.Block) bool) error {
 	return fmt.Errorf("%w: %w", errBrokenCAR, withoutAddresses(err))
 }
 
-// explainEmptyCAR returns the error for a CAR that brought no block. It is
-// ErrUnsupported wherever a request for the root alone may do better: the
-// fault may lie with the path, or with a gateway that does not know CARs.
-func (s *HTTPStore) explainEmptyCAR(want CAR, err error) error {
+// streamOrExplain is stream, but gives an error for a CAR that brought no block.
+// That is ErrUnsupported wherever a request for the root alone may do better:
+// the fault may lie with the path, or with a gateway that does not know CARs.
+func (s *HTTPStore) streamOrExplain(ctx context.Context, want CAR, yield func(block.Block) bool) error {
+	empty := true
+	err := s.stream(ctx, want, HeldOnly(ctx), func(b block.Block) bool {
+		empty = false
+		return yield(b)
+	})
+	if !empty || ctx.Err() != nil {
+		return err
+	}
 	whole, known := len(want.Path) == 0, s.car.known()
 	switch {
 	case whole && !known && errors.Is(err, ErrUnsupported):
@@ -123,6 +133,9 @@ func (s *HTTPStore) explainEmptyCAR(want CAR, err error) error {
 		s.car.failedFor(block.Key(want.Root), conclusive)
 	case !known && !errors.Is(err, ErrNotHeld):
 		s.car.failedFor(block.Key(want.Root), 1)
+	}
+	if isStatus(err) { // the control shows whether it fails for everything
+		return fmt.Errorf("%w (for a CAR, it %w)", ErrUnsupported, err)
 	}
 	return fmt.Errorf("%w (a CAR with no blocks)", ErrUnsupported)
 }

@@ -45,9 +45,20 @@ func (s *HTTPStore) Close() error {
 	return nil
 }
 
+// Abilities declares searches, CARs and IPNS records.
+func (s *HTTPStore) Abilities() Abilities {
+	return Abilities{
+		MaySearch: func(heldOnly bool) bool { return !heldOnly || !s.saysNotHeld.Load() },
+		Stream:    s.streamOrExplain, OffersCARs: s.car.worthTrying,
+		Record: func(ctx context.Context, name string) ([]byte, error) {
+			return s.client.record(ctx, "/ipns/"+name, "format=ipns-record")
+		},
+	}
+}
+
 // Get implements Store. The gateway may search for the block.
 func (s *HTTPStore) Get(ctx context.Context, c cid.Cid) (block.Block, error) {
-	return s.get(ctx, c, false)
+	return s.get(ctx, c, HeldOnly(ctx))
 }
 
 // Stat implements Store. A gateway that would have to search gives ErrNotHeld.

@@ -17,6 +17,12 @@ import (
 // defaultCeiling bounds an adaptive limit, and sizes a connection pool for it.
 const defaultCeiling = 256
 
+const defaultTimeout = time.Minute
+
+// rationedFor is how long after a pause requests are taken to be scarce.
+// Providers that count them mostly do so by the minute.
+const rationedFor = 5 * time.Minute
+
 // The search lane is as wide as the ceiling, within these bounds.
 const minSearches, maxSearches = 8, 128
 
@@ -30,6 +36,9 @@ type LimitedOptions struct {
 	// Requests, if positive, is the most requests in any period of length Per.
 	Requests int
 	Per      time.Duration
+	// Timeout ends a request that has brought no block for so long, with
+	// ErrUnanswered or ErrStalled. The default is a minute.
+	Timeout time.Duration
 
 	// The callbacks are optional, and must be quick.
 
@@ -49,7 +58,7 @@ type LimitedOptions struct {
 // TryAcquire is for callers that have other upstreams to turn to.
 type LimitedStore struct {
 	store   Store
-	gateway *HTTPStore // store, if it is one
+	can     Abilities
 	opts    LimitedOptions
 	ceiling int
 	limiter *limiter.Limiter
@@ -64,17 +73,17 @@ type LimitedStore struct {
 	searches  int       // open slots in the search lane
 	detached  int       // those among them that came from the limiter
 	overtaker time.Time // start of the latest request that has been answered
-	rationed  bool      // it has a rate cap, or has paused us
+	paused    time.Time // when it last asked for a pause
 	alarm     time.Time // when OnFree is next called
 }
 
 // NewLimited returns a LimitedStore around store.
 func NewLimited(store Store, opts LimitedOptions) *LimitedStore {
+	opts.Timeout = cmp.Or(opts.Timeout, defaultTimeout)
 	s := &LimitedStore{
-		store: store, opts: opts, health: health{state: Up},
+		store: store, can: AbilitiesOf(store), opts: opts, health: health{state: Up},
 		freed: make(chan struct{}, 1), open: map[*Slot]struct{}{},
 	}
-	s.gateway, _ = store.(*HTTPStore)
 	if opts.Fixed > 0 {
 		s.ceiling, s.limiter = opts.Fixed, limiter.NewFixed(opts.Fixed)
 	} else {
@@ -85,7 +94,6 @@ func NewLimited(store Store, opts LimitedOptions) *LimitedStore {
 		// The burst comes out of the rate, so that no period sees more.
 		burst := max(opts.Requests/20, 1)
 		s.rate = rate.NewLimiter(rate.Limit(float64(opts.Requests-burst+1)/opts.Per.Seconds()), burst)
-		s.rationed = true
 	}
 	return s
 }
@@ -135,6 +143,8 @@ type Purpose struct {
 	// Refusable lets a request that turns out to be a search fail with
 	// ErrSearchesFull, if the search lane has no room for it.
 	Refusable bool
+	// Size is how many bytes it should bring, or 0 if that is unknown.
+	Size int64
 }
 
 // ErrSearchesFull says that an upstream is searching for all that it may.

@@ -39,19 +39,16 @@ type Slot struct {
 	trial    bool
 	detached bool
 	cancel   context.CancelCauseFunc
+	silence  *time.Timer
 	overdue  *time.Timer
 	sent     time.Time // when it had a connection
 	heard    time.Time // when its headers, or its latest block, arrived
 }
 
 // Get gets one block.
-func (s *Slot) Get(ctx context.Context, c cid.Cid) (b block.Block, err error) {
+func (s *Slot) Get(ctx context.Context, c cid.Cid) (block.Block, error) {
 	ctx = s.begin(ctx)
-	if gateway := s.store.gateway; gateway != nil {
-		b, err = gateway.get(ctx, c, s.purpose.HeldOnly)
-	} else {
-		b, err = s.store.store.Get(ctx, c)
-	}
+	b, err := s.store.store.Get(ctx, c)
 	if err == nil {
 		s.arrived(b, len(b.Data()) >= minTimedBody)
 	}
@@ -68,7 +65,7 @@ func (s *Slot) Stat(ctx context.Context, c cid.Cid) error {
 // not to be asked for one. If it is positive, Stream should follow.
 func (s *Slot) Span() int64 {
 	store := s.store
-	if store.gateway == nil || !store.gateway.car.worthTrying() {
+	if store.can.OffersCARs == nil || !store.can.OffersCARs() {
 		return 0
 	}
 	store.mu.Lock()
@@ -76,7 +73,7 @@ func (s *Slot) Span() int64 {
 	if store.health.state != Up {
 		return 0 // a CAR that fails is followed by a request for its root, which would double its load
 	}
-	if store.rationed {
+	if store.rate != nil || time.Since(store.paused) < rationedFor {
 		return scarceSpan
 	}
 	return max(store.pace.span(), 1)
@@ -87,18 +84,15 @@ func (s *Slot) Span() int64 {
 // ErrUnsupported means that Get may do better.
 func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) bool) error {
 	ctx = s.begin(ctx)
-	gateway, err, blocks := s.store.gateway, ErrUnsupported, 0
-	if gateway != nil {
-		err = gateway.stream(ctx, want, s.purpose.HeldOnly, func(b block.Block) bool {
-			blocks++
-			s.arrived(b, true)
-			return yield(b)
-		})
-		// An upstream that fails for everything is not one that dislikes this CAR.
-		if blocks == 0 && ctx.Err() == nil && (!isStatus(err) || s.store.passesControl(ctx)) {
-			err = gateway.explainEmptyCAR(want, err)
-		}
+	if s.store.can.Stream == nil {
+		return s.end(ctx, result{err: ErrUnsupported, unsent: true})
 	}
+	blocks := 0
+	err := s.store.can.Stream(ctx, want, func(b block.Block) bool {
+		blocks++
+		s.arrived(b, true)
+		return yield(b)
+	})
 	// To break off is how a gateway says that it lacks a block of a CAR. If more
 	// than that is wrong, the request for the block alone will show it.
 	excused := errors.Is(err, errBrokenCAR)
@@ -106,11 +100,12 @@ func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) boo
 }
 
 // Record gets the bytes of an IPNS record, which the caller must validate.
-func (s *Slot) Record(ctx context.Context, name string) (record []byte, err error) {
-	ctx, err = s.begin(ctx), block.ErrNotFound
-	if gateway := s.store.gateway; gateway != nil {
-		record, err = gateway.client.record(ctx, "/ipns/"+name, "format=ipns-record")
+func (s *Slot) Record(ctx context.Context, name string) ([]byte, error) {
+	ctx = s.begin(ctx)
+	if s.store.can.Record == nil {
+		return nil, s.end(ctx, result{err: block.ErrNotFound, unsent: true})
 	}
+	record, err := s.store.can.Record(ctx, name)
 	s.bytes = int64(len(record))
 	// Kubo answers 500 for a name that it cannot resolve.
 	return record, s.end(ctx, result{err: err, excused: isStatus(err)})
@@ -120,7 +115,11 @@ func (s *Slot) begin(ctx context.Context) context.Context {
 	store := s.store
 	store.mu.Lock()
 	defer store.mu.Unlock()
+	if s.purpose.HeldOnly {
+		ctx = withHeldOnly(ctx)
+	}
 	ctx, s.cancel = context.WithCancelCause(ctx)
+	s.silence = time.AfterFunc(store.opts.Timeout, func() { s.cancel(ErrUnanswered) })
 	if s.permit != nil && store.opts.Fixed <= 0 {
 		s.overdue = time.AfterFunc(max(searchAfter, 4*store.pace.latency), s.checkOverdue)
 	}
@@ -156,6 +155,7 @@ func (s *Slot) arrived(b block.Block, timed bool) {
 	s.bytes += int64(len(b.Data()))
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
+	s.silence.Reset(s.store.opts.Timeout)
 	if timed && !s.heard.IsZero() {
 		s.store.pace.arrived(len(b.Data()), s.heard, now)
 		s.heard = now
@@ -180,7 +180,7 @@ func (s *Slot) detach(now time.Time) bool {
 	if _, open := store.open[s]; !open {
 		return false
 	}
-	maySearch := store.gateway != nil && (!s.purpose.HeldOnly || !store.gateway.saysNotHeld.Load())
+	maySearch := store.can.MaySearch != nil && store.can.MaySearch(s.purpose.HeldOnly)
 	searching := maySearch && s.heard.IsZero() && !s.sent.IsZero() && store.overtaker.After(s.sent)
 	stuck := now.Sub(s.start) > max(stuckAfter, 8*store.pace.latency)
 	switch {

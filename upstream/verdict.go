@@ -34,6 +34,7 @@ type result struct {
 	cid      cid.Cid
 	verified bool // it brought a good block
 	excused  bool // its failure is tied to what was asked for
+	unsent   bool // the store has no such request, so it has said nothing
 }
 
 // A control tells a failing upstream from one that fails for certain CIDs, as
@@ -53,8 +54,10 @@ func (s *Slot) end(ctx context.Context, r result) error {
 		if errors.Is(r.err, ErrUnanswered) && !s.store.passesControl(ctx) {
 			r.err = ErrStalled
 		}
-	} else if isStatus(r.err) && !r.excused {
-		r.excused = s.store.passesControl(ctx)
+	} else if status, ok := errors.AsType[statusError](r.err); ok && !r.excused {
+		if r.excused = s.store.passesControl(ctx); !r.excused {
+			r.err = status
+		}
 	}
 
 	now, store := time.Now(), s.store
@@ -63,7 +66,7 @@ func (s *Slot) end(ctx context.Context, r result) error {
 	outcome, signal := s.judge(now, r, cancelled)
 	s.free(now, signal)
 	if s.trial {
-		store.endTrial(!cancelled)
+		store.endTrial(!cancelled && !r.unsent)
 	}
 	state, cause := store.health.state, store.health.cause
 	store.mu.Unlock()
@@ -85,6 +88,8 @@ func (s *Slot) judge(now time.Time, r result, cancelled bool) (string, limiter.O
 	store, health := s.store, &s.store.health
 	busy, refused := errors.AsType[*block.BusyError](r.err)
 	switch {
+	case r.unsent:
+		return "cancelled", limiter.Ignored
 	case r.verified:
 		health.answer(now, s.trial, true)
 		store.control.served = r.cid
@@ -111,7 +116,7 @@ func (s *Slot) judge(now time.Time, r result, cancelled bool) (string, limiter.O
 	case refused:
 		if busy.RetryAfter > 0 {
 			health.pause(now, busy.RetryAfter, r.err)
-			store.rationed = true
+			store.paused = now
 		} else {
 			health.answer(now, s.trial, false)
 		}
@@ -138,6 +143,7 @@ func isMiss(err error) bool {
 func (s *Slot) free(now time.Time, signal limiter.Outcome) {
 	store := s.store
 	delete(store.open, s)
+	s.silence.Stop()
 	if s.overdue != nil {
 		s.overdue.Stop()
 	}
