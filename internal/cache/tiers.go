@@ -1,0 +1,122 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+)
+
+// sharedGrace is how long a shared cache that was passed over may still answer.
+const sharedGrace = 1500 * time.Millisecond
+
+// A Tier is one of the caches.
+type Tier int
+
+// The tiers, the quickest first.
+const (
+	InMemory Tier = iota
+	OnDisk
+	InShared
+)
+
+// Local is what Tiers needs of a Disk.
+type Local interface {
+	Has(key string) bool
+	Touch(key string)
+	Get(cid.Cid) (block.Block, bool)
+	Put(block.Block)
+	Lagging() bool
+}
+
+// Shared is a cache that replicas share. Get must end by itself, and Put
+// must not wait.
+type Shared struct {
+	Get func(cid.Cid) (block.Block, error)
+	Put func(block.Block)
+}
+
+// Tiers are the caches as one. A tier that is slow or hung is passed over.
+type Tiers struct {
+	memory *Memory
+	disk   Local
+	shared *Shared
+
+	diskReads, sharedReads   *reads
+	sharedHits, sharedMisses atomic.Uint64
+}
+
+// NewTiers returns the caches as one. Disk and shared may be nil.
+func NewTiers(memory *Memory, disk Local, shared *Shared) *Tiers {
+	return &Tiers{
+		memory: memory, disk: disk, shared: shared,
+		diskReads:   newReads(2 * runtime.GOMAXPROCS(0)), // enough to hash on every core
+		sharedReads: newReads(maxReads),
+	}
+}
+
+// Get returns a block that is in memory, which counts as a use in every tier.
+func (t *Tiers) Get(key string) (block.Block, bool) {
+	b, ok := t.memory.Get(key)
+	if ok && t.disk != nil {
+		t.disk.Touch(key)
+	}
+	return b, ok
+}
+
+// Peek is Get without a trace.
+func (t *Tiers) Peek(key string) (block.Block, bool) { return t.memory.Peek(key) }
+
+// OnDisk reports, without I/O, whether the disk is likely to have a block.
+func (t *Tiers) OnDisk(key string) bool { return t.disk != nil && t.disk.Has(key) }
+
+// HasShared reports whether there is a shared cache.
+func (t *Tiers) HasShared() bool { return t.shared != nil }
+
+// Lagging reports whether blocks come faster than the disk takes them.
+func (t *Tiers) Lagging() bool { return t.disk != nil && t.disk.Lagging() }
+
+// Read gets a block from the disk or the shared cache. If the tier turns out to
+// be slow, it calls passOver and goes on waiting: for the disk until ctx ends,
+// since it does have the block, and for the shared cache only briefly.
+func (t *Tiers) Read(ctx context.Context, from Tier, c cid.Cid, ahead bool, passOver func()) (block.Block, bool) {
+	if from == OnDisk {
+		return t.diskReads.do(ctx, ahead, passOver, func() (block.Block, bool) { return t.disk.Get(c) })
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	soonGiveUp := func() {
+		time.AfterFunc(sharedGrace, cancel)
+		passOver()
+	}
+	return t.sharedReads.do(ctx, ahead, soonGiveUp, func() (block.Block, bool) {
+		b, err := t.shared.Get(c)
+		if err == nil {
+			t.sharedHits.Add(1)
+		} else if errors.Is(err, block.ErrNotFound) {
+			t.sharedMisses.Add(1)
+		}
+		return b, err == nil
+	})
+}
+
+// Put offers a block to the given tier and to all quicker ones. It never waits.
+func (t *Tiers) Put(b block.Block, upTo Tier) {
+	t.memory.Put(b)
+	if upTo >= OnDisk && t.disk != nil {
+		t.disk.Put(b)
+	}
+	if upTo >= InShared && t.shared != nil {
+		t.shared.Put(b)
+	}
+}
+
+// SharedStats returns the counters of the shared cache.
+func (t *Tiers) SharedStats() Stats {
+	return Stats{Hits: t.sharedHits.Load(), Misses: t.sharedMisses.Load()}
+}
