@@ -1,0 +1,100 @@
+package plan
+
+import (
+	"errors"
+	"time"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/upstream"
+)
+
+// How often one upstream may fail for one block. A response that has begun
+// cannot ask its client to come back, so it tries harder.
+const (
+	maxLies      = 2
+	maxNewFaults = 4
+	maxFaults    = 9
+
+	firstBackOff   = 10 * time.Millisecond
+	longestBackOff = time.Second
+)
+
+// A role is what a candidate can still do for a block.
+type role int
+
+const (
+	done      role = iota // nothing
+	asked                 // it has been asked, and has not answered
+	holder                // it has the root, or said yes to the query
+	untried               // nothing is known
+	searcher              // it does not hold the block, but may find it
+	faulty                // it failed or was busy, and may be asked again
+	unlikely              // it lacked the root, or is distrusted
+	resting               // it is paused or down
+	saturated             // the queue for it refused the request
+)
+
+func (c *Candidate) role(b *Block) role {
+	switch err := c.Answer.Err; {
+	case c.Attempt.Form != 0:
+		return asked
+	case errors.Is(err, block.ErrNotFound), errors.Is(err, upstream.ErrGaveUp), errors.Is(err, upstream.ErrUnsupported):
+		return done
+	case errors.Is(err, upstream.ErrSearchesFull) && !b.Begun:
+		return done
+	case isRefusal(err) && b.Refusable:
+		return saturated
+	case err != nil && c.outOfTries(b):
+		return done
+	case c.Wait > 0 && !LastResort(c.State):
+		return resting
+	case errors.Is(err, upstream.ErrNotHeld):
+		return searcher
+	case err != nil:
+		return faulty
+	case c.Answer.given():
+		return holder
+	case c.Wait > 0, c.Holding == Lacks:
+		return unlikely
+	case c.Holding > Unknown:
+		return holder
+	}
+	return untried
+}
+
+// LastResort reports whether an upstream is set aside, but is still asked when
+// nobody else has a block, since what it sends is verified.
+func LastResort(s upstream.State) bool { return s.Wait > 0 && s.Health == upstream.Distrusted }
+
+func (c *Candidate) outOfTries(b *Block) bool {
+	switch faults := c.Answer.Faults; {
+	case errors.Is(c.Answer.Err, block.ErrMismatch):
+		return faults >= maxLies
+	case !b.Begun:
+		return faults >= maxNewFaults
+	default:
+		return faults >= maxFaults && !IsBusy(c.Answer.Err)
+	}
+}
+
+// retryAt is when a faulty candidate may be asked again: at once the first time.
+func (c *Candidate) retryAt() time.Time {
+	if c.Answer.Faults < 2 {
+		return c.Answer.At
+	}
+	return c.Answer.At.Add(min(firstBackOff<<min(c.Answer.Faults-2, 10), longestBackOff))
+}
+
+// cost orders the candidates that could serve a request: the time that a block
+// takes, over the chance of getting one. One that is due for its trial comes
+// first, or it would never be taken back.
+func (c *Candidate) cost(r role) float64 {
+	if c.Health != upstream.Up {
+		return 0
+	}
+	cost := (c.Latency + time.Millisecond).Seconds()
+	if r != holder {
+		cost /= max(c.HitRate*c.HitRate*c.HitRate*c.HitRate, 1e-6)
+	}
+	return cost
+}
