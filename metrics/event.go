@@ -23,7 +23,7 @@ const (
 type Event struct {
 	// Time is that of the call of Record if it is zero.
 	Time time.Time
-	// Type is query, first_byte, success or failure.
+	// Type is query, first_byte, success, failure or cancelled.
 	Type                     string
 	RequestID, CID, Upstream string
 	Bytes                    int64

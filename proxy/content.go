@@ -107,7 +107,7 @@ func (x *exchange) open() (site dag.Selection, err error) {
 		}
 		site.Root, site.Path, x.ttl = resolved.Root, resolved.Path, resolved.TTL
 	}
-	x.session = x.opts.Blocks.Open(retriever.Request{
+	x.session = x.opts.Blocks.Open(x.r.Context(), retriever.Request{
 		Root: site.Root, ID: x.id,
 		CachedOnly: strings.Contains(strings.ToLower(x.r.Header.Get("Cache-Control")), "only-if-cached"),
 	})

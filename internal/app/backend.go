@@ -3,14 +3,18 @@ package app
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"time"
+
+	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/cache"
 	"github.com/sluice-gateway/sluice/internal/config"
 	"github.com/sluice-gateway/sluice/internal/dag"
+	"github.com/sluice-gateway/sluice/internal/fleet"
 	"github.com/sluice-gateway/sluice/internal/retriever"
 	"github.com/sluice-gateway/sluice/metrics"
 	"github.com/sluice-gateway/sluice/pool"
@@ -19,56 +23,62 @@ import (
 
 const (
 	minExecutors = 20
-	sharedName   = "shared-cache"
+	// sharedTimeout ends a read of the shared cache, long after it was passed over.
+	sharedTimeout = 5 * time.Second
 )
 
 // A backend is all that lies behind the HTTP API: caches, pool and upstreams.
 type backend struct {
-	cfg     config.Config
-	log     *slog.Logger
-	metrics *metrics.Metrics
+	cfg config.Config
+	*observer
 	*closers
 
-	blocks    *retriever.Retriever
-	budget    *dag.Budget
-	pool      *pool.Pool
-	memory    *cache.Memory
-	disk      *cache.Disk
-	behind    *cache.Behind
-	events    *metrics.Recorder
-	upstreams []retriever.Upstream
-	fixed     map[string]bool // by name, the upstreams that do not adapt
-	reloads   []func() error
+	blocks *retriever.Retriever
+	budget *dag.Budget
+	pool   *pool.Pool
+	fleet  fleet.Fleet
+	caches *cache.Tiers
+	memory *cache.Memory
+	disk   *cache.Disk
+	behind *cache.Behind
+	shared *fleet.Upstream // is limited as one, but not in the fleet
 }
 
 func openBackend(cfg config.Config, log *slog.Logger, m *metrics.Metrics, c *closers) (*backend, error) {
 	b := &backend{
-		cfg: cfg, log: log, metrics: m, closers: c, fixed: map[string]bool{},
+		cfg: cfg, observer: newObserver(cfg, log, m), closers: c,
 		budget: dag.NewBudget(cfg.ReadaheadMemory), memory: cache.NewMemory(cfg.Cache.Memory),
 	}
+	b.onClose(b.observer.close)
 	b.onClose(func(context.Context) { b.memory.Close() })
 	b.pool = pool.Start(pool.Options{
 		Executors: cmp.Or(cfg.Workers, executorsFor(cfg)), Depth: cfg.Queue.Depth, Timeout: cfg.Queue.Timeout,
 		OnStart: func(kind pool.Kind, waited time.Duration) { m.QueueWait(kind.String(), waited) },
 	})
-	for _, u := range cfg.Upstreams {
-		if err := b.addUpstream(u); err != nil {
-			return nil, fmt.Errorf("upstream %s (GATEWAY_UPSTREAMS or GATEWAY_UPSTREAM_<i>_URL): %w", u.Name, err)
-		}
+	opener := fleet.Opener{Config: cfg, Log: log, Callbacks: func(name string) upstream.LimitedOptions {
+		callbacks := b.callbacks(name)
+		callbacks.OnFree = b.pool.Wake
+		return callbacks
+	}}
+	set, err := opener.Open()
+	if err != nil {
+		return nil, err
 	}
-	if err := b.openDisk(); err != nil {
+	b.fleet.Swap(set)
+	b.onClose(func(context.Context) { b.fleet.Close() })
+
+	disk, err := b.openDisk()
+	if err != nil {
 		return nil, fmt.Errorf("GATEWAY_CACHE_DIR: %w", err)
 	}
-	share, err := b.openShared()
+	shared, err := b.openShared(opener)
 	if err != nil {
 		return nil, fmt.Errorf("GATEWAY_CACHE_SHARED: %w", err)
 	}
-	b.openRecorder()
-
+	b.caches = cache.NewTiers(b.memory, disk, shared)
 	b.blocks = retriever.New(retriever.Options{
-		Upstreams: b.upstreams, Routers: b.openRouters(), NewProvider: b.newProvider,
-		Pool: b.pool, Budget: b.budget, Memory: b.memory, Disk: b.disk, Share: share, Events: b.events,
-		Timeout: cfg.RetrievalTimeout, MaxResponses: cfg.MaxResponses,
+		Fleet: &b.fleet, Caches: b.caches, Pool: b.pool, Budget: b.budget, Observe: b.observe,
+		Timeout: cfg.RetrievalTimeout, MaxResponses: cfg.MaxResponses, Closed: b.full,
 	})
 	b.onClose(b.blocks.Close)
 	return b, nil
@@ -78,31 +88,32 @@ func openBackend(cfg config.Config, log *slog.Logger, m *metrics.Metrics, c *clo
 // Providers together count as one upstream.
 func executorsFor(cfg config.Config) (n int) {
 	for _, u := range cfg.Upstreams {
-		n += ceiling(cfg, u)
+		n += fleet.Ceiling(cfg, u)
 	}
 	if len(cfg.Routers.URLs) > 0 {
-		n += ceiling(cfg, config.Upstream{Concurrency: cfg.Concurrency})
+		n += fleet.Ceiling(cfg, config.Upstream{Concurrency: cfg.Concurrency})
 	}
 	return max(n, minExecutors)
 }
 
-func (b *backend) openDisk() (err error) {
+func (b *backend) openDisk() (_ cache.Local, err error) {
 	if b.cfg.Cache.Dir == "" {
-		return nil
+		return nil, nil
 	}
 	if b.disk, err = cache.OpenDisk(cache.DiskOptions{Dir: b.cfg.Cache.Dir, Capacity: b.cfg.Cache.Disk, Log: b.log}); err != nil {
-		return err
+		return nil, err
 	}
 	b.onClose(func(context.Context) {
 		if err := b.disk.Close(); err != nil {
 			b.log.Warn("closing the disk cache", "error", err.Error())
 		}
 	})
-	return nil
+	return b.disk, nil
 }
 
-// openShared adds the shared cache as an upstream, and returns how to write to it.
-func (b *backend) openShared() (func(block.Block), error) {
+var errSetAside = errors.New("set aside")
+
+func (b *backend) openShared(opener fleet.Opener) (*cache.Shared, error) {
 	if b.cfg.Cache.Shared == "" {
 		return nil, nil
 	}
@@ -110,73 +121,27 @@ func (b *backend) openShared() (func(block.Block), error) {
 	if err != nil {
 		return nil, err
 	}
+	b.shared = opener.Limit(store, config.Upstream{Name: retriever.SharedName, Concurrency: b.cfg.Concurrency})
 	b.behind = cache.NewBehind(cache.BehindOptions{Put: store.Put, Log: b.log})
+	open, closeReads := context.WithCancel(context.Background())
 	b.onClose(func(ctx context.Context) {
+		closeReads()
 		b.behind.Close(ctx)
 		store.Close()
 	})
-	shared := b.limit(store, config.Upstream{Name: sharedName, Concurrency: b.cfg.Concurrency})
-	shared.Cache = true
-	b.upstreams = append(b.upstreams, shared)
-	return b.behind.Put, nil
-}
-
-func (b *backend) openRecorder() {
-	events := b.cfg.Events
-	if events.URL == "" {
-		return
-	}
-	b.events = metrics.NewRecorder(metrics.RecorderOptions{URL: events.URL, Capacity: events.Capacity, Drop: events.Drop, Log: b.log})
-	b.onClose(func(ctx context.Context) {
-		if err := b.events.Close(ctx); err != nil {
-			b.log.Error("events were not delivered", "error", err.Error())
+	return &cache.Shared{Put: b.behind.Put, Get: func(c cid.Cid) (block.Block, error) {
+		if b.shared.Store.State().Wait > 0 {
+			return block.Block{}, errSetAside
 		}
-	})
+		ctx, cancel := context.WithTimeoutCause(open, sharedTimeout, upstream.ErrStalled)
+		defer cancel()
+		return b.shared.Store.Get(ctx, c)
+	}}, nil
 }
 
-// state gathers what the metrics read at each scrape.
-func (b *backend) state() metrics.State {
-	queue, counts := b.pool.State(), b.blocks.Stats()
-	s := metrics.State{
-		Queued: map[string]int{}, Executors: queue.Executors, BusyExecutors: queue.Busy,
-		OpenResponses: counts.OpenResponses, Hedges: counts.Hedges, Retries: counts.Retries,
-		ReadAheadBytes: b.budget.Used(), ReadAheadCapacity: b.cfg.ReadaheadMemory,
-		Caches: []metrics.CacheState{cacheState("memory", b.memory.Stats())},
+func (b *backend) reloadHeaders() (err error) {
+	for _, u := range b.fleet.Set().Upstreams {
+		err = errors.Join(err, u.Reload())
 	}
-	for kind, n := range queue.Queued {
-		s.Queued[kind.String()] = n
-	}
-	for _, u := range b.upstreams {
-		s.Upstreams = append(s.Upstreams, upstreamState(u, !b.fixed[u.Name]))
-	}
-	for _, u := range counts.Providers {
-		s.Upstreams = append(s.Upstreams, upstreamState(u, b.cfg.Concurrency == config.Adaptive))
-	}
-	if b.disk != nil {
-		s.Caches = append(s.Caches, cacheState("disk", b.disk.Stats()))
-	}
-	if b.behind != nil {
-		s.SharedDropped = b.behind.Dropped()
-		s.Caches = append(s.Caches, cacheState("shared", cache.Stats{Hits: counts.SharedHits, Misses: counts.SharedMisses}))
-	}
-	if b.events != nil {
-		events := b.events.Stats()
-		s.EventsQueued, s.EventsDropped = events.Queued, events.Dropped
-	}
-	return s
-}
-
-func cacheState(tier string, s cache.Stats) metrics.CacheState {
-	return metrics.CacheState{Tier: tier, Hits: s.Hits, Misses: s.Misses, Bytes: s.Bytes, Capacity: s.Capacity}
-}
-
-func upstreamState(u retriever.Upstream, adaptive bool) metrics.UpstreamState {
-	s := u.Store.State()
-	if u.Local {
-		s.Limit = 0
-	}
-	return metrics.UpstreamState{
-		Name: u.Name, Tier: u.Tier, Adaptive: adaptive, Health: string(s.Health),
-		Limit: s.Limit, InFlight: s.InFlight, Searches: s.Searches, Throughput: s.Throughput, BaseLatency: s.BaseLatency,
-	}
+	return err
 }

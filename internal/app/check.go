@@ -17,6 +17,8 @@ import (
 
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/config"
+	"github.com/sluice-gateway/sluice/internal/fleet"
+	"github.com/sluice-gateway/sluice/internal/retriever"
 	"github.com/sluice-gateway/sluice/upstream"
 )
 
@@ -69,14 +71,14 @@ func Check(ctx context.Context, cfg config.Config, out io.Writer) error {
 func checksFor(ctx context.Context, cfg config.Config) (checks []func() finding) {
 	upstreams := cfg.Upstreams
 	if shared, err := url.Parse(cfg.Cache.Shared); err == nil && cfg.Cache.Shared != "" {
-		upstreams = append(upstreams[:len(upstreams):len(upstreams)], config.Upstream{Name: sharedName, URL: shared})
+		upstreams = append(upstreams[:len(upstreams):len(upstreams)], config.Upstream{Name: retriever.SharedName, URL: shared})
 	}
 	for _, u := range upstreams {
 		checks = append(checks, func() finding { return checkUpstream(ctx, cfg, u) })
 	}
 	for _, base := range cfg.Routers.URLs {
 		checks = append(checks, func() finding {
-			router, start := newRouter(base), time.Now()
+			router, start := fleet.NewRouter(base), time.Now()
 			defer router.Close()
 			_, err := router.Providers(ctx, emptyFile)
 			return finding{router.Name, "providers", time.Since(start), err}
@@ -97,7 +99,7 @@ func checksFor(ctx context.Context, cfg config.Config) (checks []func() finding)
 
 func checkUpstream(ctx context.Context, cfg config.Config, u config.Upstream) finding {
 	f := finding{subject: "upstream " + u.Name, offers: "raw blocks"}
-	store, err := openStore(cfg, u)
+	store, err := fleet.OpenStore(cfg, u)
 	if f.err = err; err != nil {
 		return f
 	}

@@ -8,138 +8,81 @@ import (
 
 	"github.com/ipfs/go-cid"
 
+	"github.com/sluice-gateway/sluice/internal/fleet"
+	"github.com/sluice-gateway/sluice/internal/plan"
 	"github.com/sluice-gateway/sluice/pool"
 	"github.com/sluice-gateway/sluice/upstream"
 )
 
-// A form is what an attempt asks for.
-type form int
+// The states of an attempt, in order.
+type attemptState int
 
 const (
-	query     form = iota // whether the upstream holds the block
-	retrieval             // the block, and perhaps others with it
-	search                // the same, of an upstream that must look for it
+	queued attemptState = iota
+	running
+	settled
 )
 
 // An attempt is one action in the pool, and one request to one upstream.
 type attempt struct {
-	form    form
+	plan.Attempt
+	state   attemptState
 	cid     cid.Cid
-	trail   *trail
+	root    *fleet.Root       // that its answer says something of
 	lead    *fetch            // that it was made for; nil in a survey
-	riders  map[string]*fetch // that wait for it
-	choices []choice          // fixed before it is submitted
+	fetches map[string]*fetch // that wait for it, by block key
 	ticket  *pool.Ticket
+	claim
 
-	// claim sets these under the pool's lock, and only run reads them.
-	claimed choice
-	slot    *upstream.Slot
-
-	source            *source // set once it runs
-	cancel            context.CancelCauseFunc
-	release           func() // gives up its executor
-	watchdog          *time.Timer
-	started, progress time.Time
-	late, ended       bool
-	bundle
+	// These are set once it runs.
+	upstream *fleet.Upstream
+	cancel   context.CancelCauseFunc
+	release  func()  // gives up its executor
+	bundle   *bundle // if it asks for a CAR
+	watch    *time.Timer
+	late     bool // another attempt has been made for want of its answer
+	brought  int  // blocks
 }
 
-// A choice is an upstream that an attempt may go to, and how.
+// A claim takes a slot at whichever of its choices first has one.
+type claim struct {
+	choices []choice
+	// take sets these under the pool's lock, and only the action's Run reads them.
+	taken choice
+	slot  *upstream.Slot
+}
+
+// A choice is an upstream that a request may go to, and how.
 type choice struct {
-	source  *source
+	*fleet.Upstream
 	purpose upstream.Purpose
 }
 
-// ask submits an attempt for f that goes to one of the prospects.
-func (r *Retriever) ask(f *fetch, form form, from ...prospect) {
-	if !r.tryAsk(f, form, from) {
-		r.advance(f)
-	} else if from[0].Cache && f.urgent() {
-		f.wakeBy(time.Now().Add(slowPatience))
-	}
-}
-
-// askEach submits an attempt for f to each of the prospects.
-func (r *Retriever) askEach(f *fetch, form form, among prospects) {
-	all := true
-	for i := range among {
-		all = r.tryAsk(f, form, among[i:i+1]) && all
-	}
-	if !all {
-		r.advance(f)
-	}
-}
-
-// tryAsk reports false if the attempt was refused, which it notes in f.
-func (r *Retriever) tryAsk(f *fetch, form form, from prospects) bool {
-	a := &attempt{form: form, cid: f.cid, trail: f.trail, lead: f}
-	var err error
-	for _, p := range from {
-		purpose := upstream.Purpose{
-			HeldOnly:   form != search && f.trail.note(p.source).stance != finds,
-			Search:     form == search && !p.state.SearchesFull,
-			LastResort: p.state.Health == upstream.Distrusted && p.state.Wait > 0,
-			Refusable:  f.refusable,
-		}
-		if form == search && !purpose.Search && f.refusable {
-			err = upstream.ErrSearchesFull
-		}
-		a.choices = append(a.choices, choice{p.source, purpose})
-	}
-	if err == nil {
-		err = r.submit(a, f.kind(), f.opener)
-	}
-	if err != nil {
-		a.noteForAll(err)
-		return false
-	}
-	for _, other := range f.attempts {
-		if other.late && other.source != nil {
-			other.release() // or, with few executors, a would wait for what it is to replace
+// take is a pool.Action's Claim. If every choice has been set aside while the
+// action was queued, it lets it run without a slot, to be planned anew.
+func (c *claim) take() bool {
+	for _, choice := range c.choices {
+		if c.slot = choice.Store.TryAcquire(choice.purpose); c.slot != nil {
+			c.taken = choice
+			return true
 		}
 	}
-	f.attach(a)
-	return true
+	return !slices.ContainsFunc(c.choices, func(choice choice) bool {
+		state := choice.Store.State()
+		return state.Wait == 0 || choice.purpose.LastResort && plan.LastResort(state)
+	})
 }
 
-func (a *attempt) noteForAll(err error) {
-	for _, c := range a.choices {
-		a.lead.note(c.source, err, time.Now())
-	}
-}
-
-func (r *Retriever) submit(a *attempt, kind pool.Kind, owner *Session) (err error) {
-	a.started = time.Now()
-	action := pool.Action{
-		Kind: kind, Lane: lane(a.choices), Claim: a.claim,
-		Run: func(release func()) { r.run(a, release) },
-		Expired: func(refusal *pool.Refusal) {
-			r.mu.Lock()
-			defer r.unlock()
-			if f := a.lead; !f.done {
-				a.noteForAll(refusal)
-				f.detach(a)
-				r.advance(f)
-			}
-		},
-	}
-	if owner != nil {
-		action.Share, action.Cost = &owner.share, owner.cost
-	}
-	a.ticket, err = r.opts.Pool.Submit(action)
-	return err
-}
-
-// lane names what an attempt waits for, so that attempts that could take the
-// same slots queue together.
-func lane(choices []choice) string {
-	names := make([]string, len(choices))
-	for i, c := range choices {
-		names[i] = c.source.Name
-		if c.purpose.Search {
+// lane names what a claim waits for, so that those that could take the same
+// slots queue together.
+func (c *claim) lane() string {
+	names := make([]string, len(c.choices))
+	for i, choice := range c.choices {
+		names[i] = choice.Name
+		if choice.purpose.Search {
 			names[i] += "\x00search"
 		}
-		if c.purpose.LastResort {
+		if choice.purpose.LastResort {
 			names[i] += "\x00last"
 		}
 	}
@@ -147,17 +90,79 @@ func lane(choices []choice) string {
 	return strings.Join(names, "\n")
 }
 
-// claim takes the first free slot. If every choice has been set aside while
-// the attempt was queued, it lets it run without one, to be planned anew.
-func (a *attempt) claim() bool {
-	for _, c := range a.choices {
-		if a.slot = c.source.Store.TryAcquire(c.purpose); a.slot != nil {
-			a.claimed = c
-			return true
+// isFor reports whether a has gone to u, or may yet.
+func (a *attempt) isFor(u *fleet.Upstream) bool {
+	return a.upstream == u || a.state == queued && slices.ContainsFunc(a.choices, func(c choice) bool { return c.Upstream == u })
+}
+
+// ask submits an attempt for f that goes to one of the given candidates. It
+// reports false if that was refused, which it notes in f.
+func (r *Retriever) ask(f *fetch, form plan.Form, k *facts, who ...int) bool {
+	lead := f.lead()
+	a := &attempt{Attempt: plan.Attempt{Form: form}, cid: f.cid, root: lead.session.root, lead: f, fetches: map[string]*fetch{}}
+	var err error
+	for _, i := range who {
+		c := &k.candidates[i]
+		purpose := upstream.Purpose{
+			HeldOnly: form != plan.Search && c.Holding != plan.Finds,
+			// Without room in the search lane, admitted work takes an ordinary slot.
+			Search:     form == plan.Search && !c.SearchesFull,
+			LastResort: plan.LastResort(c.State),
+			Refusable:  k.Refusable,
+		}
+		if form == plan.Search && c.SearchesFull && k.Refusable {
+			err = upstream.ErrSearchesFull
+		} else if form != plan.Query {
+			purpose.Size = blockSize(lead.want)
+		}
+		a.choices = append(a.choices, choice{k.upstreams[i], purpose})
+	}
+	if err == nil {
+		err = r.submit(a, pool.Action{Kind: kindOf(f, k), Share: &lead.session.share, Cost: lead.session.cost})
+	}
+	if err != nil {
+		a.refused(err)
+		return false
+	}
+	for _, other := range f.attempts {
+		if other.state == running {
+			other.late = true
+			r.afterward = append(r.afterward, other.release) // or, with few executors, a would wait for what it is to replace
 		}
 	}
-	return !slices.ContainsFunc(a.choices, func(c choice) bool {
-		state := c.source.Store.State()
-		return state.Wait == 0 || c.purpose.LastResort && state.Health == upstream.Distrusted
-	})
+	f.attach(a)
+	return true
+}
+
+// kindOf returns how f's next attempt is queued.
+func kindOf(f *fetch, k *facts) pool.Kind {
+	switch {
+	case k.Refusable:
+		return pool.New
+	case k.Awaited || len(f.answers) > 0:
+		return pool.FollowUp
+	}
+	return pool.ReadAhead
+}
+
+// refused notes an error of this gateway's as the answer of each of a's choices.
+func (a *attempt) refused(err error) {
+	for _, c := range a.choices {
+		a.lead.note(c.Upstream, err)
+	}
+}
+
+func (r *Retriever) submit(a *attempt, action pool.Action) (err error) {
+	action.Lane, action.Claim = a.lane(), a.take
+	action.Run = func(release func()) { r.run(a, release) }
+	action.Expired = func(refusal *pool.Refusal) {
+		r.mu.Lock()
+		defer r.unlock()
+		a.state = settled
+		a.refused(refusal)
+		a.lead.detach(a)
+		r.advance(a.lead)
+	}
+	a.ticket, err = r.opts.Pool.Submit(action)
+	return err
 }

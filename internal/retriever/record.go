@@ -1,9 +1,13 @@
 package retriever
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
+	"github.com/sluice-gateway/sluice/internal/fleet"
+	"github.com/sluice-gateway/sluice/internal/plan"
 	"github.com/sluice-gateway/sluice/pool"
 	"github.com/sluice-gateway/sluice/upstream"
 )
@@ -17,18 +21,17 @@ const (
 )
 
 type recordAnswer struct {
-	name   string
+	plan.Said
 	record []byte
-	err    error
 }
 
-// A canvass collects the answers for one IPNS name.
-type canvass struct {
+// A recordSearch collects the answers for one IPNS name.
+type recordSearch struct {
 	answers  chan recordAnswer
 	pending  int
 	accept   func([]byte) error
 	accepted bool
-	tally
+	said     []plan.Said
 }
 
 // Records offers the IPNS records of a name to accept, which says why one is
@@ -37,73 +40,79 @@ type canvass struct {
 func (r *Retriever) Records(ctx context.Context, name string, accept func([]byte) error) error {
 	ctx, cancel := context.WithTimeout(ctx, r.opts.Timeout)
 	defer cancel()
-	c := &canvass{answers: make(chan recordAnswer, len(r.sources)+len(r.opts.Routers)), accept: accept}
-	for rest := r.sources; len(rest) > 0; {
-		for rank := rest[0].rank; len(rest) > 0 && rest[0].rank == rank; rest = rest[1:] {
-			if s := rest[0]; !s.Cache && !s.Local && (s.Store.State().Wait == 0 || !c.addResting(s)) {
-				c.pending++
-				r.askForRecord(ctx, s, name, c.answers)
-			}
+	set := r.opts.Fleet.Set()
+	s := &recordSearch{answers: make(chan recordAnswer, len(set.Upstreams)+len(set.Routers)), accept: accept}
+	for i, u := range set.Upstreams {
+		if u.HasRecords {
+			s.pending++
+			r.askForRecord(ctx, u, name, func(record []byte, err error) { s.answer(u.Name, record, err) })
 		}
-		if c.collect(ctx, time.After(min(recordPatience, r.opts.Timeout/2))); c.accepted {
+		if i+1 < len(set.Upstreams) && set.Upstreams[i+1].Tier == u.Tier {
+			continue
+		}
+		if s.collect(ctx, time.After(min(recordPatience, r.opts.Timeout/2))); s.accepted {
 			return nil
 		}
 	}
-	for _, router := range r.opts.Routers {
-		c.pending++
+	for _, router := range set.Routers {
+		s.pending++
 		go func() {
 			record, err := router.Record(ctx, name)
-			c.answers <- recordAnswer{router.Name, record, err}
+			s.answer(router.Name, record, err)
 		}()
 	}
-	if c.collect(ctx, nil); c.accepted {
+	if s.collect(ctx, nil); s.accepted {
 		return nil
 	}
-	return c.err("a record for " + name)
+	return plan.Explain("a record for "+name, s.said, ctx.Err() != nil)
 }
 
 // askForRecord uses the search lane, since an upstream may have to look.
-func (r *Retriever) askForRecord(ctx context.Context, s *source, name string, answers chan<- recordAnswer) {
-	state := s.Store.State()
+func (r *Retriever) askForRecord(ctx context.Context, u *fleet.Upstream, name string, answer func([]byte, error)) {
+	state := u.Store.State()
 	if state.SearchesFull {
-		answers <- recordAnswer{name: s.Name, err: upstream.ErrSearchesFull}
+		answer(nil, upstream.ErrSearchesFull)
 		return
 	}
-	a := &attempt{choices: []choice{{s, upstream.Purpose{Search: true, LastResort: state.Wait > 0}}}}
+	c := &claim{choices: []choice{{u, upstream.Purpose{Search: true, LastResort: plan.LastResort(state)}}}}
 	_, err := r.opts.Pool.Submit(pool.Action{
-		Kind: pool.New, Lane: lane(a.choices), Claim: a.claim,
-		Expired: func(refusal *pool.Refusal) { answers <- recordAnswer{name: s.Name, err: refusal} },
+		Kind: pool.New, Lane: c.lane(), Claim: c.take,
+		Expired: func(refusal *pool.Refusal) { answer(nil, refusal) },
 		Run: func(release func()) {
-			release()
-			answer := recordAnswer{name: s.Name, err: errBroken}
-			if a.slot != nil {
-				answer.record, answer.err = a.slot.Record(ctx, name)
+			if release(); c.slot != nil {
+				answer(c.slot.Record(ctx, name))
+			} else {
+				answer(nil, cmp.Or(plan.WhyResting(u.Store.State()), errSetAside))
 			}
-			answers <- answer
 		},
 	})
 	if err != nil {
-		answers <- recordAnswer{name: s.Name, err: err}
+		answer(nil, err)
 	}
 }
 
+var errSetAside = errors.New("set aside")
+
+func (s *recordSearch) answer(from string, record []byte, err error) {
+	s.answers <- recordAnswer{plan.Said{Name: from, Err: err}, record}
+}
+
 // collect takes answers until there are no more, or until enough fires.
-func (c *canvass) collect(ctx context.Context, enough <-chan time.Time) {
-	for ; c.pending > 0; c.pending-- {
+func (s *recordSearch) collect(ctx context.Context, enough <-chan time.Time) {
+	for ; s.pending > 0; s.pending-- {
 		select {
-		case answer := <-c.answers:
-			if answer.err == nil {
-				answer.err = c.accept(answer.record)
+		case answer := <-s.answers:
+			if answer.Err == nil {
+				answer.Err = s.accept(answer.record)
 			}
-			if answer.err != nil {
-				c.add(answer.name, answer.err)
-			} else if !c.accepted {
-				c.accepted, enough = true, time.After(recordGrace)
+			if answer.Err != nil {
+				s.said = append(s.said, answer.Said)
+			} else if !s.accepted {
+				s.accepted, enough = true, time.After(recordGrace)
 			}
 		case <-enough:
 			return
 		case <-ctx.Done():
-			c.timedOut = true
 			return
 		}
 	}

@@ -1,163 +1,148 @@
 package retriever
 
 import (
+	"context"
 	"time"
 
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
-	"github.com/sluice-gateway/sluice/metrics"
+	"github.com/sluice-gateway/sluice/internal/fleet"
 )
 
 // A Request is what a session is opened for.
 type Request struct {
 	Root cid.Cid
 	ID   string
-	// CachedOnly refuses to use an upstream until the session is committed.
+	// Client is who asks.
+	Client string
+	// CachedOnly forbids the use of any upstream.
 	CachedOnly bool
 }
 
-// A Session is the dag.Source of one response.
+// A Session is the dag.Source of one response. Only Cancel may be called from
+// another goroutine than the response's.
 type Session struct {
 	r       *Retriever
+	ctx     context.Context
 	request Request
+	// root is set by the first miss. Until then nobody else knows of the session,
+	// and it takes no lock.
+	root *fleet.Root
 
-	// The rest is guarded by the Retriever's mutex.
-	trail    *trail
-	admitted bool // it is past the point where it can be refused
-	wants    map[*dag.Want]*fetch
-	bundles  map[*attempt]struct{}
+	entered  time.Time // when it passed the door
+	begun    bool      // it has a block from an upstream or has sent its status, and is no longer refused
+	reported bool      // it has reported Began
+	servedBy string
 	fromDisk int // bytes
+	waiters  map[*dag.Want]*waiter
+	bundles  map[*bundle]struct{}
 	backlog
-
-	began    time.Time // when it first needed an upstream
-	recorded bool      // its query event has been recorded
-	servedBy string    // the upstream of its first block
 }
 
-// Open starts a session, which must be closed.
-func (r *Retriever) Open(request Request) *Session { return &Session{r: r, request: request} }
+// Open starts a session, which must be closed. ctx ends when its client leaves.
+func (r *Retriever) Open(ctx context.Context, request Request) *Session {
+	return &Session{r: r, ctx: ctx, request: request}
+}
+
+// lock takes the Retriever's lock, if the session has need of it, and returns
+// how to release it.
+func (s *Session) lock() (unlock func()) {
+	if s.root == nil {
+		return func() {}
+	}
+	s.r.mu.Lock()
+	return s.r.unlock
+}
+
+// join makes the session known to others, at its first miss.
+func (s *Session) join() {
+	if s.root == nil {
+		s.root, s.waiters, s.bundles = s.r.opts.Fleet.Root(s.request.Root), map[*dag.Want]*waiter{}, map[*bundle]struct{}{}
+	}
+}
 
 // Cached implements dag.Source.
 func (s *Session) Cached(c cid.Cid) (block.Block, bool) { return s.r.Cached(block.Key(c)) }
 
-// Cached returns the block with the given key if it is in memory.
-func (r *Retriever) Cached(key string) (block.Block, bool) {
-	b, ok := r.opts.Memory.Get(key)
-	if ok && r.opts.Disk != nil {
-		r.opts.Disk.Touch(key)
-	}
-	return b, ok
-}
-
-// Commit says that the response has begun, and may no longer be refused.
+// Commit says that the response's status is being sent.
 func (s *Session) Commit() {
-	s.r.mu.Lock()
-	defer s.r.unlock()
-	s.admitted = true
+	defer s.lock()()
+	s.begun = true
 }
 
 // ServedBy returns the upstream that gave the session's first block, if any.
 func (s *Session) ServedBy() string {
-	s.r.mu.Lock()
-	defer s.r.unlock()
+	defer s.lock()()
 	return s.servedBy
 }
 
 // Fetch implements dag.Source.
 func (s *Session) Fetch(wants []*dag.Want) {
-	r := s.r
-	r.mu.Lock()
-	defer r.unlock()
-	if s.wants == nil {
-		s.wants, s.trail = map[*dag.Want]*fetch{}, r.trailOf(s.request.Root)
-	}
+	s.join()
+	defer s.lock()()
+	s.awaitDoor(wants[0])
 	for _, want := range wants {
-		s.fetch(want)
+		s.want(want)
 	}
 	s.pump()
 }
 
-func (s *Session) fetch(want *dag.Want) {
+// want joins the fetch of a block, or begins it.
+func (s *Session) want(want *dag.Want) {
 	r, key := s.r, block.Key(want.CID)
 	f := r.fetches[key]
-	if f == nil {
-		// A fetch may have ended since the caller looked in the cache.
-		if b, ok := r.opts.Memory.Peek(key); ok {
+	if f == nil { // one may have ended since the caller looked in the cache
+		if b, ok := r.opts.Caches.Peek(key); ok {
 			s.answer(want, b, want.Via, nil)
 			return
 		}
 	}
-	onDisk := r.opts.Disk != nil && r.opts.Disk.Has(key)
+	onDisk := r.opts.Caches.OnDisk(key)
 	if !onDisk {
-		if err := s.admit(key); err != nil {
+		if err := s.enter(key); err != nil {
 			s.answer(want, block.Block{}, nil, err)
 			return
 		}
 	}
 
-	fresh := f == nil
-	if fresh {
-		r.serial++
-		f = &fetch{cid: want.CID, key: key, serial: r.serial, hints: want, opener: s, trail: s.trail}
-		r.fetches[key] = f
-	}
-	s.wants[want] = f
-	f.waiters = append(f.waiters, waiter{s, want})
-	via, _ := want.Via.(*attempt)
-	switch {
-	case !fresh:
-	case via != nil && r.ride(via, f):
-	case onDisk:
-		r.readDisk(f, !want.Ahead)
-	default:
-		s.enqueue(f)
-	}
+	w := &waiter{session: s, want: want}
 	if !want.Ahead {
-		r.urge(f, !s.admitted && (fresh || f.refusable))
+		w.deadline = time.Now().Add(r.opts.Timeout)
 	}
-	if !onDisk && (want.Ahead || !f.done) {
-		s.recordQuery()
+	if f == nil {
+		f = r.begin(w, onDisk)
+	} else if f.add(w); !want.Ahead {
+		r.hurry(f)
 	}
-}
-
-// admit returns why the session may not turn to the upstreams for a block.
-func (s *Session) admit(key string) error {
-	r, now := s.r, time.Now()
-	if s.request.CachedOnly && !s.admitted {
-		return dag.ErrNotCached
+	if !onDisk && f.state != ended {
+		s.reportBegan()
 	}
-	if m, ok := r.misses.get(key); ok && now.Before(m.until) && m.root == s.request.Root {
-		return m.err
-	}
-	if !s.began.IsZero() {
-		return nil
-	}
-	switch {
-	case s.admitted:
-	case r.opts.Events != nil && r.opts.Events.Full():
-		return refusal("events", time.Second, "the receiver of retrieval events is not keeping up")
-	case r.opts.MaxResponses > 0 && r.stats.OpenResponses >= r.opts.MaxResponses:
-		return refusal("responses", time.Second, "too many responses are open")
-	}
-	s.began = now
-	r.stats.OpenResponses++
-	return nil
 }
 
 // answer calls a want's Done once the Retriever is unlocked.
-func (s *Session) answer(want *dag.Want, b block.Block, bundle dag.Bundle, err error) {
-	delete(s.wants, want)
-	s.r.afterward = append(s.r.afterward, func() { want.Done(b, bundle, err) })
+func (s *Session) answer(want *dag.Want, b block.Block, via dag.Bundle, err error) {
+	delete(s.waiters, want)
+	s.r.afterward = append(s.r.afterward, func() { want.Done(b, via, err) })
+}
+
+// received notes a block from an upstream, which admits the session for good.
+func (s *Session) received(b block.Block, from string) {
+	s.begun = true
+	if s.servedBy == "" && !s.entered.IsZero() {
+		s.reportBegan()
+		s.servedBy = from
+		s.report(FirstByte, int64(len(b.Data())), nil)
+	}
 }
 
 // Urge implements dag.Source.
 func (s *Session) Urge(want *dag.Want) {
-	s.r.mu.Lock()
-	defer s.r.unlock()
-	if f := s.wants[want]; f != nil {
-		s.r.urge(f, false)
+	defer s.lock()()
+	if w := s.waiters[want]; w != nil {
+		w.deadline = time.Now().Add(s.r.opts.Timeout)
+		s.r.hurry(w.fetch)
 	}
 }
 
@@ -166,7 +151,9 @@ func (s *Session) Urge(want *dag.Want) {
 func (s *Session) Cancel(want *dag.Want) {
 	r := s.r
 	r.mu.Lock()
-	s.withdraw(want)
+	if w := s.waiters[want]; w != nil {
+		r.leave(w)
+	}
 	for _, do := range r.afterward {
 		go do()
 	}
@@ -174,60 +161,24 @@ func (s *Session) Cancel(want *dag.Want) {
 	r.mu.Unlock()
 }
 
-func (s *Session) withdraw(want *dag.Want) {
-	if f := s.wants[want]; f != nil {
-		delete(s.wants, want)
-		s.r.leave(f, want)
-	}
-}
-
 // Close ends the session, whose response sent so many bytes and ended with err.
 func (s *Session) Close(bytes int64, err error) {
-	r := s.r
-	r.mu.Lock()
-	defer r.unlock()
-	for want := range s.wants {
-		s.withdraw(want)
+	defer s.lock()()
+	s.waiting = nil
+	for _, w := range s.waiters {
+		s.r.leave(w)
 	}
-	for a := range s.bundles {
-		r.release(a, s)
+	for b := range s.bundles {
+		s.r.release(b, s)
 	}
-	if !s.began.IsZero() {
-		r.stats.OpenResponses--
-	}
-	if !s.recorded {
-		return
-	}
-	if err != nil {
-		s.record(metrics.Event{Type: "failure", Bytes: bytes, Error: err.Error()})
-	} else {
-		s.record(metrics.Event{Type: "success", Bytes: bytes})
-	}
-}
-
-// received notes a block from an upstream, which admits the session for good.
-func (s *Session) received(from *source, b block.Block) {
-	s.admitted = true
-	if s.servedBy == "" && !s.began.IsZero() {
-		s.recordQuery()
-		s.servedBy = from.Name
-		s.record(metrics.Event{Type: "first_byte", Bytes: int64(len(b.Data()))})
-	}
-}
-
-// recordQuery records the session's first event. A request that was refused on
-// arrival has none, or a flood would fill the recorder.
-func (s *Session) recordQuery() {
-	if !s.recorded {
-		s.recorded = true
-		s.record(metrics.Event{Type: "query"})
-	}
-}
-
-func (s *Session) record(e metrics.Event) {
-	if events := s.r.opts.Events; events != nil {
-		e.Time, e.RequestID, e.CID, e.Upstream = time.Now(), s.request.ID, s.request.Root.String(), s.servedBy
-		e.Duration = e.Time.Sub(s.began)
-		events.Record(e)
+	s.exit()
+	switch {
+	case !s.reported:
+	case err == nil:
+		s.report(Succeeded, bytes, nil)
+	case s.ctx.Err() != nil:
+		s.report(Cancelled, bytes, nil)
+	default:
+		s.report(Failed, bytes, err)
 	}
 }

@@ -1,88 +1,124 @@
 package retriever
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
+	"github.com/sluice-gateway/sluice/internal/plan"
 	"github.com/sluice-gateway/sluice/upstream"
 )
 
-// abandon ends an attempt that nobody needs any more, or that is to blame for
-// a wait that another upstream has ended. Its other riders then move on too.
-func (r *Retriever) abandon(a *attempt, blame bool) {
+// lingerTime is how long a request that nobody waits for may take to end by
+// itself. To cancel it costs its connection, and frees its slot while the
+// upstream may still be working on it.
+const lingerTime = 250 * time.Millisecond
+
+// wanted reports whether anybody waits for what a may bring.
+func (a *attempt) wanted() bool {
+	return len(a.fetches) > 0 || a.bundle != nil && len(a.bundle.users) > 0
+}
+
+// abandon ends an attempt if nobody needs it any more.
+func (r *Retriever) abandon(a *attempt) {
 	switch {
-	case a.ended:
-	case a.source == nil:
-		a.ticket.Cancel() // if it is too late for that, run sees that it has no riders
-	case blame && a.form == retrieval:
-		if !a.trail.heldBy(a.source) {
-			a.source.guessed(false)
-		}
-		a.cancel(a.fault())
-	case len(a.riders) == 0 && len(a.users) == 0:
-		a.watchdog.Reset(lingerTime)
+	case a.wanted():
+	case a.state == queued:
+		a.ticket.Cancel() // if it is too late for that, start sees that its fetch has ended
+	case a.state == running:
+		r.watch(a, lingerTime)
 	}
 }
 
-// fault returns what a late attempt's upstream is to blame for, or nil.
-func (a *attempt) fault() error {
-	quiet := time.Since(a.progress)
-	switch {
-	case quiet > slowPatience/2 && (a.source.Cache || a.trail.note(a.source).stance == holds):
-		return upstream.ErrStalled
-	case quiet > hangPatience:
-		return upstream.ErrUnanswered
+// blame ends a late retrieval whose block another upstream has brought. The
+// other fetches that wait for it then move on too.
+func (r *Retriever) blame(a *attempt) {
+	if a.Form != plan.Retrieval {
+		return
 	}
-	return nil
+	now := time.Now()
+	c := r.candidate(a, now)
+	if c.Holding == plan.Unknown {
+		r.opts.Fleet.Missed(a.root, a.upstream, now)
+	}
+	a.cancel(c.Blame(now))
+}
+
+func (r *Retriever) candidate(a *attempt, now time.Time) *plan.Candidate {
+	c := r.opts.Fleet.Candidate(now, a.upstream, a.root)
+	c.Attempt = a.Attempt
+	return &c
+}
+
+// watch looks at a running attempt after d. It ends one that nobody wants, and
+// looks out for a CAR that hangs: until a reader gets to its fetches they set no
+// alarm, and that reader may be waiting for the CAR's slot or executor.
+func (r *Retriever) watch(a *attempt, d time.Duration) {
+	if a.watch != nil {
+		a.watch.Reset(d)
+		return
+	}
+	a.watch = r.after(d, func() {
+		if a.state == settled {
+			return
+		}
+		now := time.Now()
+		hangs := a.Form == plan.Retrieval && !now.Before(r.candidate(a, now).HangsAt())
+		if a.watch.Reset(plan.HangTime); !a.wanted() || hangs && len(a.fetches) == 0 {
+			a.cancel(nil)
+		} else if hangs {
+			r.advance(a.inOrder()[0])
+		}
+	})
 }
 
 // settle takes in how an attempt ended, and moves on the fetches that it left.
 func (r *Retriever) settle(a *attempt, err error) {
-	now := time.Now()
-	a.ended = true
-	if a.hangWatch != nil {
-		a.hangWatch.Stop()
+	sent, car := a.state == running, a.bundle != nil
+	if a.state = settled; a.watch != nil {
+		a.watch.Stop()
 	}
-	r.expire(a)
 	// A CAR that lacks a block says nothing of it, unless that is its root.
-	inconclusive := a.car != nil && (err == nil || errors.Is(err, upstream.ErrUnsupported) ||
-		isMiss(err) && a.car.Root != a.cid)
-	badCAR := inconclusive || a.car != nil && !isMiss(err) && !isBusy(err)
-	answered := a.source != nil && !inconclusive && !errors.Is(err, context.Canceled)
-	if answered {
-		r.learn(a, err, now)
+	inconclusive := car && (err == nil || errors.Is(err, upstream.ErrUnsupported) || plan.IsMiss(err) && a.bundle.car.Root != a.cid)
+	badCAR := inconclusive || car && !plan.IsMiss(err) && !plan.IsBusy(err)
+	answered := sent && !inconclusive && !errors.Is(err, context.Canceled)
+	switch {
+	case answered && plan.IsMiss(err):
+		r.opts.Fleet.Missed(a.root, a.upstream, time.Now())
+	case answered && err == nil && a.Form == plan.Query:
+		r.opts.Fleet.Found(a.root, a.upstream, false, time.Now())
 	}
-	if a.form == search && errors.Is(err, upstream.ErrNotHeld) {
+	if a.Form == plan.Search && errors.Is(err, upstream.ErrNotHeld) {
 		err = upstream.ErrGaveUp // it was asked to look, so this is final
 	}
 
-	for _, f := range a.ridersInOrder() {
+	left := a.inOrder()
+	for _, f := range left {
 		f.detach(a)
-		if answered && f == a.lead {
-			f.note(a.source, err, now)
+		f.noCAR = f.noCAR || badCAR && (f == a.lead || a.bundle.selection == nil)
+		if f == a.lead && answered {
+			f.note(a.upstream, err)
+		} else if f != a.lead && !f.awaited() && len(f.attempts) == 0 {
+			f.lead().session.enqueue(f)
 		}
-		if badCAR && (f == a.lead || a.selection == nil) {
-			f.noCAR = true
+	}
+	for _, f := range left { // only now that all are back, so that they can travel together
+		if r.advance(f); f.state == waiting {
+			f.lead().session.pump()
 		}
-		if f != a.lead && !f.urgent() && len(f.attempts) == 0 {
-			f.opener.enqueue(f)
-			defer f.opener.pump() // once all are back, so that they can travel together
-		} else {
-			r.advance(f)
-		}
+	}
+	if car {
+		r.finish(a.bundle)
 	}
 }
 
-// learn notes what an upstream's answer says of the root.
-func (r *Retriever) learn(a *attempt, err error, now time.Time) {
-	switch {
-	case isMiss(err):
-		a.trail.missed(a.source, now)
-		if a.source.Cache {
-			r.stats.SharedMisses++
-		}
-	case err == nil && a.form == query:
-		a.trail.found(a.source, false, now)
+// inOrder returns a's fetches in the order in which they were wanted.
+func (a *attempt) inOrder() []*fetch {
+	if len(a.fetches) == 0 {
+		return nil
 	}
+	return slices.SortedFunc(maps.Values(a.fetches), func(f, g *fetch) int { return cmp.Compare(f.serial, g.serial) })
 }

@@ -1,0 +1,53 @@
+package app
+
+import (
+	"slices"
+
+	"github.com/sluice-gateway/sluice/internal/cache"
+	"github.com/sluice-gateway/sluice/internal/fleet"
+	"github.com/sluice-gateway/sluice/metrics"
+)
+
+// state gathers what the metrics read at each scrape.
+func (b *backend) state() metrics.State {
+	queue := b.pool.State()
+	s := metrics.State{
+		Queued: map[string]int{}, Executors: queue.Executors, BusyExecutors: queue.Busy,
+		OpenResponses: b.blocks.OpenResponses(), Hedges: b.hedges.Load(), Retries: b.retries.Load(),
+		ReadAheadBytes: b.budget.Used(), ReadAheadCapacity: b.cfg.ReadaheadMemory,
+		Caches: []metrics.CacheState{cacheState("memory", b.memory.Stats())},
+	}
+	for kind, n := range queue.Queued {
+		s.Queued[kind.String()] = n
+	}
+	for _, u := range slices.Concat(b.fleet.Set().Upstreams, b.fleet.Providers()) {
+		s.Upstreams = append(s.Upstreams, upstreamState(u))
+	}
+	if b.disk != nil {
+		s.Caches = append(s.Caches, cacheState("disk", b.disk.Stats()))
+	}
+	if b.shared != nil {
+		s.Upstreams, s.SharedDropped = append(s.Upstreams, upstreamState(b.shared)), b.behind.Dropped()
+		s.Caches = append(s.Caches, cacheState("shared", b.caches.SharedStats()))
+	}
+	if b.events != nil {
+		events := b.events.Stats()
+		s.EventsQueued, s.EventsDropped = events.Queued, events.Dropped
+	}
+	return s
+}
+
+func cacheState(tier string, s cache.Stats) metrics.CacheState {
+	return metrics.CacheState{Tier: tier, Hits: s.Hits, Misses: s.Misses, Bytes: s.Bytes, Capacity: s.Capacity}
+}
+
+func upstreamState(u *fleet.Upstream) metrics.UpstreamState {
+	s := u.Store.State()
+	if u.Local {
+		s.Limit = 0
+	}
+	return metrics.UpstreamState{
+		Name: u.Name, Tier: u.Tier, Adaptive: u.Adaptive, Health: string(s.Health),
+		Limit: s.Limit, InFlight: s.InFlight, Searches: s.Searches, Throughput: s.Throughput, BaseLatency: s.BaseLatency,
+	}
+}

@@ -1,0 +1,129 @@
+package fleet
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"math"
+	"net/http"
+	"net/url"
+
+	"github.com/sluice-gateway/sluice/internal/config"
+	"github.com/sluice-gateway/sluice/upstream"
+)
+
+// localReads is how many reads a file upstream, which has no limit, is good for.
+const localReads = 64
+
+// A Store must be closed.
+type Store interface {
+	upstream.Store
+	io.Closer
+}
+
+// An Opener makes upstreams of their settings.
+type Opener struct {
+	Config config.Config
+	Log    *slog.Logger
+	// Callbacks returns options that hold only the callbacks for an upstream.
+	Callbacks func(name string) upstream.LimitedOptions
+}
+
+// Open opens all upstreams and routers.
+func (o Opener) Open() (Set, error) {
+	set := Set{OpenProvider: o.provider}
+	for _, u := range o.Config.Upstreams {
+		store, err := OpenStore(o.Config, u)
+		if err != nil {
+			set.Close()
+			return Set{}, fmt.Errorf("upstream %s (GATEWAY_UPSTREAMS or GATEWAY_UPSTREAM_<i>_URL): %w", u.Name, err)
+		}
+		set.Upstreams = append(set.Upstreams, o.Limit(store, u))
+	}
+	for _, base := range o.Config.Routers.URLs {
+		set.Routers = append(set.Routers, NewRouter(base))
+	}
+	return set, nil
+}
+
+func isLocal(u config.Upstream) bool { return u.URL != nil && u.URL.Scheme == "file" }
+
+// Ceiling returns the most requests that an upstream gets at once.
+func Ceiling(cfg config.Config, u config.Upstream) int {
+	switch {
+	case isLocal(u):
+		return localReads
+	case u.Concurrency > 0:
+		return u.Concurrency
+	}
+	return cfg.ConcurrencyMax
+}
+
+// OpenStore returns the store for an upstream, by the scheme of its URL.
+func OpenStore(cfg config.Config, u config.Upstream) (Store, error) {
+	switch u.URL.Scheme {
+	case "file":
+		return upstream.OpenFile(u.URL.Path)
+	case "s3":
+		return upstream.NewS3(upstream.S3Options{URL: u.URL.String(), MaxConns: Ceiling(cfg, u)})
+	}
+	header, err := u.Header()
+	if err != nil {
+		return nil, err
+	}
+	return upstream.NewHTTP(upstream.HTTPOptions{URL: u.URL, Header: header, MaxConns: Ceiling(cfg, u)}), nil
+}
+
+// Limit puts a LimitedStore around a store.
+func (o Opener) Limit(store Store, u config.Upstream) *Upstream {
+	opts := o.Callbacks(u.Name)
+	opts.Fixed, opts.Max, opts.Requests, opts.Per = u.Concurrency, o.Config.ConcurrencyMax, u.Rate.Requests, u.Rate.Per
+	// A request outlasts its first reader, for the sake of one who joins late.
+	opts.Timeout = 2 * o.Config.RetrievalTimeout
+	if isLocal(u) {
+		opts.Fixed = math.MaxInt32
+	}
+	return &Upstream{
+		Name: u.Name, Tier: u.Tier, Store: upstream.NewLimited(store, opts), Local: isLocal(u), Adaptive: opts.Fixed <= 0,
+		HasRecords: upstream.AbilitiesOf(store).Record != nil, inner: store, settings: u,
+	}
+}
+
+// Reload reads the upstream's credentials again.
+func (u *Upstream) Reload() error {
+	gateway, ok := u.inner.(interface{ SetHeader(http.Header) })
+	if !ok {
+		return nil
+	}
+	header, err := u.settings.Header()
+	if err != nil {
+		return fmt.Errorf("upstream %s: %w", u.Name, err)
+	}
+	gateway.SetHeader(header)
+	return nil
+}
+
+// Close closes the store that Limit was given.
+func (u *Upstream) Close() {
+	if u.inner != nil {
+		u.inner.Close()
+	}
+}
+
+// provider makes an upstream of a stranger's address. It gets no credentials.
+func (o Opener) provider(name string, base *url.URL) *Upstream {
+	u := config.Upstream{Name: name, Concurrency: o.Config.Concurrency}
+	o.Log.Debug("provider found", "upstream", name, "host", base.Host)
+	return o.Limit(upstream.NewHTTP(upstream.HTTPOptions{
+		URL: base, MaxConns: Ceiling(o.Config, u), PublicOnly: !o.Config.Routers.AllowPrivate,
+	}), u)
+}
+
+// NewRouter returns the router at a URL, which may hold a user and a password.
+func NewRouter(base *url.URL) Router {
+	credentials := http.Request{Header: http.Header{}}
+	if password, _ := base.User.Password(); base.User != nil {
+		credentials.SetBasicAuth(base.User.Username(), password)
+	}
+	return Router{"router " + base.Host, upstream.NewRouter(upstream.HTTPOptions{URL: base, Header: credentials.Header})}
+}

@@ -1,0 +1,185 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/plan"
+	"github.com/sluice-gateway/sluice/upstream"
+)
+
+const (
+	maxProviders     = 64
+	providersPerRoot = 8 // for each router, so that none crowds out another
+	providerIdle     = 5 * time.Minute
+	maxLookups       = 128
+	lookupTimeout    = 15 * time.Second
+	// sweepEvery retired providers, the roots let go of them.
+	sweepEvery = 1024
+)
+
+// routing is what the routers have said of a root. Often only roots are
+// announced, so a root's providers are asked for all of its blocks.
+type routing struct {
+	providers  []*Upstream
+	routerSaid []plan.Said
+	pending    int       // routers that have yet to answer
+	freshUntil time.Time // a block that is wanted later asks them again
+}
+
+// Routing returns what the routers can still do for a block of the root that has
+// been wanted since the given time, and why they have not helped so far.
+func (f *Fleet) Routing(r *Root, since time.Time) (plan.Routing, []plan.Said) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case r.pending > 0:
+		return plan.Unrouted, r.routerSaid
+	case len(f.set.Routers) == 0 || !since.After(r.freshUntil):
+		return plan.Routed, r.routerSaid
+	case f.lookups >= maxLookups:
+		return plan.RoutersFull, nil
+	}
+	return plan.Unrouted, nil
+}
+
+// LookUp asks the routers about a root, unless they are being asked, and calls
+// answered after each. It reports false if there is no room for that.
+func (f *Fleet) LookUp(ctx context.Context, r *Root, answered func()) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if r.pending > 0 || f.lookups >= maxLookups || len(f.set.Routers) == 0 {
+		return r.pending > 0
+	}
+	if !f.hasRoom(r) { // those that are still announced come back
+		r.drop(func(u *Upstream) bool {
+			return r.notes[u].holding <= plan.Unknown || u.Store.State().Health == upstream.Down
+		})
+	}
+	f.lookups++
+	r.pending, r.routerSaid = len(f.set.Routers), nil
+	for _, router := range f.set.Routers {
+		go func() {
+			ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+			defer cancel()
+			found, err := router.Providers(ctx, r.CID)
+			f.lookedUp(r, router, found, err)
+			answered()
+		}()
+	}
+	return true
+}
+
+func (f *Fleet) hasRoom(r *Root) bool { return len(r.providers) < providersPerRoot*len(f.set.Routers) }
+
+func (f *Fleet) lookedUp(r *Root, router Router, found []*url.URL, err error) {
+	now := time.Now()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err == nil && len(found) == 0 {
+		err = fmt.Errorf("%w (no provider speaks HTTP)", block.ErrNotFound)
+	}
+	for _, base := range found {
+		if !f.hasRoom(r) {
+			break
+		}
+		if p := f.provider(base, now); p == nil {
+			err = upstream.ErrSearchesFull
+		} else if !slices.Contains(r.providers, p) {
+			r.providers = append(r.providers, p)
+		}
+	}
+	if err != nil {
+		r.routerSaid = append(slices.Clip(r.routerSaid), plan.Said{Name: router.Name, Err: err})
+	}
+	if r.pending--; r.pending == 0 {
+		r.freshUntil = now.Add(missLife)
+		f.lookups--
+	}
+}
+
+// provider returns the upstream for a URL, or nil if there is no room for it.
+// Each is named for its place, so that strangers choose neither the text nor
+// the number of metric labels.
+func (f *Fleet) provider(base *url.URL, now time.Time) *Upstream {
+	address, place := base.String(), slices.Index(f.providers[:], nil)
+	for i, p := range f.providers {
+		switch {
+		case p == nil:
+		case p.address == address:
+			p.used = now
+			return p
+		case p.idle() && (place < 0 || f.providers[place] != nil && p.used.Before(f.providers[place].used)):
+			place = i
+		}
+	}
+	if place < 0 {
+		return nil
+	}
+	f.retire(place, now)
+	p := f.set.OpenProvider("provider-"+strconv.Itoa(place), base)
+	p.address, p.used, f.providers[place] = address, now, p
+	return p
+}
+
+func (u *Upstream) idle() bool {
+	state := u.Store.State()
+	return state.InFlight+state.Searches == 0
+}
+
+func (f *Fleet) retire(place int, now time.Time) {
+	p := f.providers[place]
+	if p == nil {
+		return
+	}
+	p.retired, f.providers[place] = true, nil
+	p.Close()
+	if f.retired++; f.retired%sweepEvery == 0 {
+		for _, generation := range []map[string]*Root{f.roots.young, f.roots.old} {
+			for _, r := range generation {
+				r.dropRetired(now)
+			}
+		}
+	}
+}
+
+// Providers returns those that are in use, and closes the rest.
+func (f *Fleet) Providers() []*Upstream { return f.providersUsedWithin(providerIdle) }
+
+func (f *Fleet) providersUsedWithin(d time.Duration) (used []*Upstream) {
+	now := time.Now()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for place, p := range f.providers {
+		if p != nil && now.Sub(p.used) < d {
+			used = append(used, p)
+		} else {
+			f.retire(place, now)
+		}
+	}
+	return used
+}
+
+// dropRetired forgets the providers that had to make room for others. Until the
+// routers are asked again, nobody can say that they lack a block.
+func (r *Root) dropRetired(now time.Time) {
+	retired := func(u *Upstream) bool { return u.retired }
+	if !slices.ContainsFunc(r.providers, retired) {
+		return
+	}
+	if r.drop(retired); now.Before(r.freshUntil) {
+		r.freshUntil = now
+	}
+	r.routerSaid = append(slices.Clip(r.routerSaid), plan.Said{Name: "providers", Err: upstream.ErrSearchesFull})
+}
+
+func (r *Root) drop(unwanted func(*Upstream) bool) {
+	r.providers = slices.DeleteFunc(r.providers, unwanted)
+	maps.DeleteFunc(r.notes, func(u *Upstream, _ note) bool { return u.address != "" && !slices.Contains(r.providers, u) })
+}

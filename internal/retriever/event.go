@@ -1,0 +1,44 @@
+package retriever
+
+import "time"
+
+// A Kind is what an Event reports.
+type Kind string
+
+// A session that turns to the upstreams reports Began, perhaps FirstByte, and
+// one of the next three. One that is refused on arrival reports nothing, or a
+// flood would fill the recorder.
+const (
+	Began     Kind = "query"
+	FirstByte Kind = "first_byte"
+	Succeeded Kind = "success"
+	Failed    Kind = "failure"
+	Cancelled Kind = "cancelled" // its client left
+
+	Hedged  Kind = "hedge"
+	Retried Kind = "retry"
+)
+
+// An Event is something that happened to a session.
+type Event struct {
+	Kind Kind
+	*Request
+	// Upstream gave the session's first block.
+	Upstream string
+	Bytes    int64
+	// Took is the time since the session first needed an upstream.
+	Took time.Duration
+	Err  error
+}
+
+func (s *Session) report(kind Kind, bytes int64, err error) {
+	s.r.opts.Observe(Event{kind, &s.request, s.servedBy, bytes, time.Since(s.entered), err})
+}
+
+// reportBegan reports the session's first event, once.
+func (s *Session) reportBegan() {
+	if !s.reported {
+		s.reported = true
+		s.report(Began, 0, nil)
+	}
+}
