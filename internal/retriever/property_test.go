@@ -2,79 +2,118 @@ package retriever_test
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/sluice-gateway/sluice/internal/app/apptest"
+	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/testbed"
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "of the first mix of faulty upstreams")
-	mixes     = flag.Uint64("mixes", 40, "how many to try")
+	firstSeed = flag.Uint64("seed", 1, "of the first mix of clients and faulty upstreams")
+	mixes     = flag.Uint64("mixes", 150, "how many to try")
 )
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
-// faultyOptions spoils a share of the requests, each in one of a few ways.
-func faultyOptions(random *rand.Rand) options {
-	all := slices.Sorted(maps.Keys(faultNames))
-	faults := []testbed.Fault{pick(random, all...), pick(random, all...)}
-	share, seed := pick(random, 0.1, 0.5, 1), random.Uint64()
-	return options{
-		CAR: random.IntN(2) == 0, NoHEAD: random.IntN(4) == 0, RetryAfter: time.Second,
-		MissStatus: pick(random, 0, 0, 403, 500), Search: pick(random, 0, 0, time.Minute), IgnoreOnlyIfCached: random.IntN(2) == 0,
-		Fault: func(r testbed.Request) testbed.Fault {
-			if luck := rand.New(rand.NewPCG(seed, uint64(r.N))); luck.Float64() < share {
-				return pick(luck, faults...)
+// A mix is files that share blocks, and upstreams that may or may not give them.
+type mix struct {
+	random  *rand.Rand
+	whole   *testbed.Content
+	partial *testbed.Content // lacks a leaf of each file
+	files   []file
+}
+
+func newMix(seed uint64) *mix {
+	m := &mix{random: rand.New(rand.NewPCG(seed, 0)), whole: testbed.NewContent(), partial: testbed.NewContent()}
+	layout := testbed.Layout{Chunk: pick(m.random, 256, 2*kib), Fanout: pick(m.random, 3, 174), ProtoLeaves: m.random.IntN(2) == 0}
+	data := testbed.Random(seed, 20*kib)
+	for range 1 + m.random.IntN(4) { // each is a prefix of the longest
+		prefix, folders := data[:1+m.random.IntN(len(data))], m.random.IntN(3)
+		m.files = append(m.files, fileOf(m.whole, prefix, layout).below(m.whole, folders))
+		fileOf(m.partial, prefix, layout).below(m.partial, folders)
+	}
+	for _, f := range m.files {
+		m.partial.Delete(pick(m.random, m.whole.Leaves(f.CID)...))
+	}
+	return m
+}
+
+// faulty returns a store that spoils a share of its requests, and may die.
+func (m *mix) faulty() *store {
+	random := m.random
+	kinds := []fault{1 + fault(random.IntN(int(faults)-1)), 1 + fault(random.IntN(int(faults)-1))}
+	share, seed, lasts := pick(random, 0.1, 0.5, 1), random.Uint64(), pick(random, 3, 30, 1<<30)
+	return &store{
+		content: pick(random, m.whole, m.whole, m.partial, testbed.NewContent()), cars: random.IntN(2) == 0,
+		tier: random.IntN(2), fixed: pick(random, 0, 0, 1, 3), delay: pick(random, ms, 30*ms), search: pick(random, 0, 0, 30*time.Second),
+		fault: func(r request) fault {
+			if luck := rand.New(rand.NewPCG(seed, uint64(r.n))); r.n > lasts {
+				return dies
+			} else if luck.Float64() < share {
+				return pick(luck, kinds...)
 			}
-			return testbed.None
+			return none
 		},
 	}
 }
 
-func TestOneHonestUpstreamIsEnoughAndNoneGivesATruePrefix(t *testing.T) {
-	t.Parallel()
+// Besides what is checked here, a world checks that every want is answered once,
+// and that no slot, budget or goroutine is left.
+func TestEveryClientGetsRightBytesOrATrueError(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*mixes; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			t.Parallel()
-			random := rand.New(rand.NewPCG(seed, 0))
-			size := 1 + random.IntN(300*kib)
-			layout := testbed.Layout{Chunk: pick(random, 4*kib, 32*kib), Fanout: pick(random, 3, 174), ProtoLeaves: random.IntN(2) == 0}
-			whole := testbed.NewContent()
-			f := newFile(whole, size, layout)
-
-			var origins []*testbed.Origin
+			m := newMix(seed)
+			random := m.random
+			var stores []*store
 			for range 1 + random.IntN(3) {
-				partial := testbed.NewContent()
-				newFile(partial, size, layout)
-				partial.Delete(pick(random, partial.Leaves(f.CID)...))
-				origins = append(origins, apptest.Origin(t, pick(random, whole, whole, partial, testbed.NewContent()), faultyOptions(random)))
+				stores = append(stores, m.faulty())
 			}
-			honest, timeout := random.IntN(4) > 0, "500ms"
+			set := settings{
+				timeout: pick(random, 500*ms, 5*time.Second), executors: pick(random, 0, 0, 1),
+				memory: pick[int64](random, -1, 0), readAhead: pick[int64](random, -1, 128*kib, 0, 0),
+			}
+			if random.IntN(4) == 0 {
+				set.disk = &slowCache{content: m.partial, delay: pick(random, ms, 2*time.Second)}
+			}
+			honest := random.IntN(3) > 0
 			if honest {
-				car := random.IntN(2) == 0
-				origin := apptest.Origin(t, whole, options{CAR: car, NoRaw: car && random.IntN(2) == 0, Delay: pick(random, 0, 5*ms)})
-				origins, timeout = slices.Insert(origins, random.IntN(len(origins)+1), origin), "1h"
+				s := &store{content: m.whole, cars: random.IntN(2) == 0, tier: random.IntN(2), delay: pick(random, ms, 5*ms)}
+				stores, set.timeout = slices.Insert(stores, random.IntN(len(stores)+1), s), time.Hour
 			}
-			g := startOver(t, origins, "RETRIEVAL_TIMEOUT="+timeout, "CACHE_MEMORY="+pick(random, "0", "64MiB"),
-				"CONCURRENCY="+pick(random, "auto", "auto", "3", "1"), "WORKERS="+pick(random, "", "", "1"),
-				"READAHEAD_MEMORY="+pick(random, "0", "128KiB", "64MiB", "64MiB"))
+			held := slices.ContainsFunc(stores, func(s *store) bool { return s.content == m.whole })
 
-			switch res := g.Get(f.path); {
-			case res.Is(f.data):
-			case honest:
-				t.Errorf("with an honest upstream, got %v; log:\n%s", res, g.Log())
-			case res.Status == 200 && (res.Err == nil || !bytes.HasPrefix(f.data, res.Body)):
-				t.Errorf("got %v, which is not a broken transfer of true bytes", res)
-			case res.Status != 200 && res.Status != 404 && (res.Status < 502 || res.Status > 504):
-				t.Errorf("got %v", res)
-			}
+			simulate(t, set, stores, func(t *testing.T, w *world) {
+				for range 1 + random.IntN(12) {
+					c := client{
+						name: pick(random, "a", "b", "c"), pause: pick(random, 0, 0, 100*ms),
+						patience: pick(random, 0, 0, time.Duration(1+random.IntN(2000))*ms),
+					}
+					wait := w.begin(c, pick(random, m.files...))
+					w.tasks.Go(func() { checkResult(t, wait(), c, honest, held) })
+					time.Sleep(pick(random, 0, ms, 20*ms, time.Second))
+				}
+			})
 		})
+	}
+}
+
+// checkResult is told whether an honest upstream has the file, and whether any has.
+func checkResult(t *testing.T, res result, c client, honest, held bool) {
+	switch left := c.patience > 0 && res.took >= c.patience; {
+	case res.whole():
+	case res.err == nil || !bytes.HasPrefix(res.data, res.got):
+		t.Errorf("got %v, which is not a broken transfer of true bytes", res)
+	case left && errors.Is(res.err, context.DeadlineExceeded), res.refused():
+	case honest:
+		t.Errorf("with an honest upstream, got %v", res)
+	case held && errors.Is(res.err, block.ErrNotFound):
+		t.Errorf("got %v, though an upstream has it", res)
 	}
 }

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -180,4 +181,17 @@ func (w *walk) file(node decoded, offset, from, to int64) error {
 		offset += size
 	}
 	return nil
+}
+
+// Select returns the blocks of a CAR in order. Like an offline Kubo's, it ends
+// at the first that is missing. Bytes is empty, or from:to.
+func (s *Content) Select(root cid.Cid, path []string, scope, bytes string) (blocks []cid.Cid) {
+	wanted := everything(root)
+	if wanted.path, wanted.scope = path, scope; wanted.setBytes(cmp.Or(bytes, "0:*")) != nil {
+		return nil
+	}
+	for _, section := range wanted.collect(s.Block).sections {
+		blocks = append(blocks, section.cid)
+	}
+	return blocks
 }

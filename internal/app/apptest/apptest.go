@@ -31,9 +31,8 @@ type Gateway struct {
 	// Stop drains and closes it. It is called at the end of the test in any case.
 	Stop func()
 
-	t     TB
-	log   testbed.Log
-	pulse pulse
+	t   TB
+	log testbed.Log
 }
 
 // Start runs a gateway. Its settings are NAME=value, without GATEWAY_.
@@ -59,7 +58,6 @@ func Start(t TB, settings ...string) *Gateway {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { _ = g.Run(ctx) })
-	running.Go(func() { g.pulse.run(ctx) })
 	g.Stop = func() {
 		g.Client.CloseIdleConnections()
 		cancel()

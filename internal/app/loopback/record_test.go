@@ -1,4 +1,4 @@
-package retriever_test
+package loopback
 
 import (
 	"net/http"

@@ -1,4 +1,4 @@
-package retriever_test
+package loopback
 
 import (
 	"fmt"
@@ -26,33 +26,16 @@ func deep(content *testbed.Content, size int) file {
 	return f
 }
 
-func TestOneCARBringsAPathAndItsTarget(t *testing.T) {
+func TestACARIsUsedHoweverItIsOrderedPaddedOrPacked(t *testing.T) {
 	t.Parallel()
 	for _, fault := range []testbed.Fault{testbed.None, testbed.Reorder, testbed.Pad, testbed.Gzip} {
 		content := testbed.NewContent()
 		f := deep(content, 500*kib)
 		g, origins := start(t, content, []options{{CAR: true, Fault: always(fault)}})
 		mustGet(t, g, f)
-		if n := origins[0].Stats().Requests; n != 1 && !g.Stalled() {
+		if n := origins[0].Stats().Requests; n != 1 {
 			t.Errorf("%s: %d requests", faultNames[fault], n)
 		}
-	}
-}
-
-func TestOneCARBringsASubtree(t *testing.T) {
-	t.Parallel()
-	content, folders := testbed.NewContent(), map[string]testbed.Node{}
-	for i := range 10 {
-		entries := map[string]testbed.Node{}
-		for j, f := range newFiles(content, 20, 2*kib) {
-			entries[fmt.Sprint(j)] = f.Node
-		}
-		folders[fmt.Sprint(i)] = content.Dir(entries)
-	}
-	root := content.Dir(folders)
-	g, origins := start(t, content, []options{{CAR: true}})
-	if res := g.Get("/ipfs/" + root.CID.String() + "?format=tar"); res.Err != nil || len(res.Body) < 400*kib || origins[0].Stats().Requests != 1 && !g.Stalled() {
-		t.Errorf("got %v after %d requests", res, origins[0].Stats().Requests)
 	}
 }
 
@@ -64,22 +47,6 @@ func TestARateCappedUpstreamIsAskedForLargeSpans(t *testing.T) {
 	mustGet(t, g, f)
 	if s := origins[0].Stats(); s.Requests > 40 || s.Bytes > 42*mib {
 		t.Errorf("for 640 blocks: %+v", s)
-	}
-}
-
-func TestCARsLeaveOutWhatIsCached(t *testing.T) {
-	t.Parallel()
-	content := testbed.NewContent()
-	f := newFile(content, 2*mib, testbed.Layout{})
-	g, origins := start(t, content, []options{{CAR: true}})
-	if res := g.Get(f.path, "Range: bytes=500000-900000"); res.Status != 206 || origins[0].Stats().Bytes > 600*kib {
-		t.Fatalf("got %v for %d bytes", res, origins[0].Stats().Bytes)
-	}
-	mustGet(t, g, f)
-	for i, leaf := range content.Leaves(f.CID) {
-		if n := origins[0].Served(leaf); n != 1 && !g.Stalled() {
-			t.Errorf("leaf %d was fetched %d times", i, n)
-		}
 	}
 }
 
@@ -153,7 +120,7 @@ func TestWhatAnUpstreamOffersIsLearned(t *testing.T) {
 		}
 		mustFail(t, g.Get(absent(1)[0].path), 404)
 		s := origins[0].Stats()
-		if refused := map[bool]int{false: s.CARRequests, true: s.Requests - s.CARRequests}[o.NoRaw]; refused != 1 && !g.Stalled() {
+		if refused := map[bool]int{false: s.CARRequests, true: s.Requests - s.CARRequests}[o.NoRaw]; refused != 1 {
 			t.Errorf("%d requests in a format that %+v does not offer", refused, o)
 		}
 	}

@@ -1,4 +1,4 @@
-package retriever_test
+package loopback
 
 import (
 	"context"
@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -68,45 +67,6 @@ func TestWorkWhoseClientHasLeftIsDroppedUnstarted(t *testing.T) {
 	wait()
 	if n := origins[0].Served(files[1].CID); n != 0 {
 		t.Errorf("fetched %d times for nobody", n)
-	}
-}
-
-func TestASharedFetchOutlivesItsFirstClient(t *testing.T) {
-	t.Parallel()
-	content := testbed.NewContent()
-	files := newFiles(content, 1, kib)
-	hold, open := gate(t)
-	g, origins := start(t, content, []options{{Fault: hold}})
-
-	ctx, leave := context.WithCancel(t.Context())
-	go g.Do(ctx, http.MethodGet, g.URL+files[0].path)
-	awaitMetric(t, g, 1, "gateway_open_responses")
-	wait := getAll(g, files)
-	awaitMetric(t, g, 2, "gateway_open_responses")
-	leave()
-	awaitMetric(t, g, 1, "gateway_open_responses")
-	open()
-	if res := wait()[0]; !res.Is(files[0].data) || origins[0].Stats().Requests != 1 {
-		t.Errorf("got %v after %d requests", res, origins[0].Stats().Requests)
-	}
-}
-
-func TestAHerdFetchesEachBlockOnce(t *testing.T) {
-	t.Parallel()
-	for _, car := range []bool{false, true} {
-		content := testbed.NewContent()
-		f := newFile(content, 3*mib, testbed.Layout{Fanout: 8})
-		g, origins := start(t, content, []options{{CAR: car, Delay: 5 * ms}})
-		for _, res := range getAll(g, slices.Repeat([]file{f}, 20))() {
-			if !res.Is(f.data) {
-				t.Fatalf("got %v", res)
-			}
-		}
-		for _, leaf := range content.Leaves(f.CID) {
-			if n := origins[0].Served(leaf); n != 1 && !g.Stalled() {
-				t.Fatalf("with CAR %v, a block was fetched %d times", car, n)
-			}
-		}
 	}
 }
 
@@ -176,15 +136,6 @@ func TestAStartedResponseDoesNotShareTheRefusalOfANewOne(t *testing.T) {
 	keepAsking(t, g, []file{{path: "/ipfs/" + leaf.String()}}) // for which u0 has no room
 	awaitMetric(t, g, 17, "gateway_upstream_searches")
 	mustGet(t, g, f)
-}
-
-func TestASearchEndsAtTheRetrievalTimeout(t *testing.T) {
-	t.Parallel()
-	g, _ := start(t, testbed.NewContent(), []options{{Search: time.Minute}}, "RETRIEVAL_TIMEOUT=1s")
-	res := g.Get(absent(1)[0].path)
-	if mustFail(t, res, 504); !g.Stalled() { // or there was no time left to begin it
-		mustFail(t, res, 504, "u0: no answer in time")
-	}
 }
 
 // keepAsking has clients wait for the files until the test ends.

@@ -1,4 +1,4 @@
-package retriever_test
+package loopback
 
 import (
 	"flag"
@@ -14,9 +14,6 @@ import (
 	"github.com/sluice-gateway/sluice/internal/app/apptest"
 	"github.com/sluice-gateway/sluice/internal/testbed"
 )
-
-// These tests drive a whole gateway over loopback, since what the retriever is
-// for shows only between real clients and real upstreams.
 
 func TestMain(m *testing.M) {
 	// Many of them mostly wait for an upstream that hangs.

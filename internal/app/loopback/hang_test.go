@@ -1,4 +1,4 @@
-package retriever_test
+package loopback
 
 import (
 	"net/http"
@@ -36,22 +36,6 @@ func TestAnUpstreamThatAnswersNothingAtAllIsSetAside(t *testing.T) {
 		}
 		return g.Metric("gateway_upstream_health", `"u0"`, `"up"`) == 0
 	})
-}
-
-func TestASlowAnswerTurnsToNoHigherTierAndNoRouter(t *testing.T) {
-	t.Parallel()
-	content := testbed.NewContent()
-	files := newFiles(content, 2, kib)
-	url, asked := router(t)
-	g, origins := start(t, content, []options{{}, {}}, "UPSTREAM_1_TIER=1", "ROUTERS="+url)
-	mustGet(t, g, files[0])
-	origins[0].Set(options{Delay: 200 * ms})
-	began := time.Now()
-	mustGet(t, g, files[1])
-	// On a machine that is busy enough, the answer does look like a hang.
-	if n := origins[1].Stats().Requests + int(asked.Load()); n != 0 && time.Since(began) < time.Second {
-		t.Errorf("%d requests went further", n)
-	}
 }
 
 func TestOneExecutorIsEnoughToFailOver(t *testing.T) {

@@ -1,4 +1,4 @@
-package retriever_test
+package loopback
 
 import (
 	"net/http"
@@ -11,17 +11,6 @@ import (
 	"github.com/sluice-gateway/sluice/internal/app/apptest"
 	"github.com/sluice-gateway/sluice/internal/testbed"
 )
-
-func TestAFirstChoiceThatHasItCostsOneRequest(t *testing.T) {
-	t.Parallel()
-	content := testbed.NewContent()
-	f := newFiles(content, 1, kib)[0]
-	g, origins := start(t, content, []options{{}, {}, {}})
-	mustGet(t, g, f)
-	if n := origins[0].Stats().Requests + origins[1].Stats().Requests + origins[2].Stats().Requests; n != 1 && !g.Stalled() {
-		t.Errorf("%d requests", n)
-	}
-}
 
 func TestTheHolderOfARootIsFoundOnceAndRemembered(t *testing.T) {
 	t.Parallel()
@@ -265,19 +254,4 @@ func TestWhenAllPauseUsTheShortestWaitIsPassedOn(t *testing.T) {
 	if n := origins[0].Stats().Requests + origins[1].Stats().Requests; n != 2 {
 		t.Errorf("%d requests to two upstreams that asked for a pause", n)
 	}
-}
-
-func TestAHigherTierIsAskedOnlyForWhatTheLowerLacks(t *testing.T) {
-	t.Parallel()
-	own, paid := testbed.NewContent(), testbed.NewContent()
-	common := newFile(own, 2*mib, testbed.Layout{})
-	newFile(paid, 2*mib, testbed.Layout{})
-	rare := newFile(paid, mib, testbed.Layout{})
-	origins := []*testbed.Origin{apptest.Origin(t, paid, options{}), apptest.Origin(t, own, options{Delay: 5 * ms, Search: time.Minute})}
-	g := startOver(t, origins, "UPSTREAM_0_TIER=1", "UPSTREAM_1_CONCURRENCY=2")
-	mustGet(t, g, common)
-	if n := origins[0].Stats().Requests; n != 0 && !g.Stalled() {
-		t.Errorf("the paid upstream got %d requests", n)
-	}
-	mustGet(t, g, rare) // though the own node is still searching
 }

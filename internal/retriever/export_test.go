@@ -1,0 +1,11 @@
+package retriever
+
+// Remembered counts the fetches and bundles that r still knows of.
+func (r *Retriever) Remembered() (n int) {
+	r.mu.Lock()
+	defer r.unlock()
+	for range r.bundles.Range {
+		n++
+	}
+	return n + len(r.fetches) + len(r.routing.forAnswer)
+}

@@ -1,0 +1,204 @@
+package retriever_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/testbed"
+	"github.com/sluice-gateway/sluice/upstream"
+)
+
+// A store is an upstream in memory. Its zero settings give raw blocks after a
+// millisecond, and a miss for those that it lacks.
+type store struct {
+	content  *testbed.Content
+	tier     int
+	fixed    int // its limit; adaptive if 0
+	delay    time.Duration
+	workers  int // that take the delay for each request; as many as needed if 0
+	cars     bool
+	search   time.Duration    // how long it looks for what it lacks
+	findable *testbed.Content // what it then finds
+	fault    func(request) fault
+
+	desks    chan struct{}
+	mu       sync.Mutex
+	requests []request
+	served   map[cid.Cid]int
+	bytes    int
+}
+
+// A request is one call of a store.
+type request struct {
+	n     int // from 1
+	query bool
+	cid   cid.Cid
+	car   *upstream.CAR
+	at    time.Time
+}
+
+type fault int
+
+const (
+	none fault = iota
+	dies
+	lies
+	hangs
+	hangsMidway
+	truncates
+	pauses // for a second
+	faults
+)
+
+var errDead = errors.New("connection refused")
+
+func always(f fault) func(request) fault { return func(request) fault { return f } }
+
+// once spoils the first request for a block.
+func once(c cid.Cid, f fault) func(request) fault {
+	var spoil sync.Once
+	return func(r request) (is fault) {
+		if r.cid == c {
+			spoil.Do(func() { is = f })
+		}
+		return is
+	}
+}
+
+func (s *store) Abilities() upstream.Abilities {
+	can := upstream.Abilities{MaySearch: func(heldOnly bool) bool { return !heldOnly && s.search > 0 }}
+	if s.cars {
+		can.Stream, can.OffersCARs = s.stream, func() bool { return true }
+	}
+	return can
+}
+
+func (s *store) Stat(ctx context.Context, c cid.Cid) error {
+	_, _, err := s.answer(ctx, request{query: true, cid: c})
+	return err
+}
+
+func (s *store) Get(ctx context.Context, c cid.Cid) (block.Block, error) {
+	from, f, err := s.answer(ctx, request{cid: c})
+	if err != nil {
+		return block.Block{}, err
+	}
+	return s.send(ctx, from, c, f)
+}
+
+func (s *store) stream(ctx context.Context, car upstream.CAR, yield func(block.Block) bool) error {
+	from, spoiled, err := s.answer(ctx, request{cid: car.Root, car: &car})
+	if err != nil {
+		return err
+	}
+	blocks := from.Select(car.Root, car.Path, car.Scope, car.Bytes)
+	for i, c := range blocks {
+		f := none
+		if i == len(blocks)/2 {
+			f = spoiled
+		}
+		if f == truncates && i > 0 {
+			return nil
+		}
+		b, err := s.send(ctx, from, c, f)
+		if car.Limit -= int64(len(b.Data())); err != nil || car.Limit < 0 || !yield(b) {
+			return err
+		}
+	}
+	return nil
+}
+
+// answer spends a request's time, and returns where its first block is.
+func (s *store) answer(ctx context.Context, r request) (*testbed.Content, fault, error) {
+	s.mu.Lock()
+	r.n, r.at = len(s.requests)+1, time.Now()
+	s.requests = append(s.requests, r)
+	s.mu.Unlock()
+	f := none
+	if s.fault != nil {
+		f = s.fault(r)
+	}
+	if err := s.work(ctx); err != nil {
+		return nil, f, err
+	}
+	switch _, held := s.content.Block(r.cid); {
+	case f == dies:
+		return nil, f, errDead
+	case f == hangs:
+		return nil, f, sleep(ctx, forever)
+	case f == pauses:
+		return nil, f, &block.BusyError{Reason: "429", RetryAfter: time.Second}
+	case held:
+		return s.content, f, nil
+	case s.search == 0:
+		return nil, f, block.ErrNotFound
+	case r.query || upstream.HeldOnly(ctx):
+		return nil, f, upstream.ErrNotHeld
+	}
+	err := sleep(ctx, s.search)
+	if _, found := cmp.Or(s.findable, s.content).Block(r.cid); !found {
+		err = cmp.Or(err, upstream.ErrGaveUp)
+	}
+	return s.findable, f, err
+}
+
+func (s *store) work(ctx context.Context) error {
+	if s.workers > 0 {
+		select {
+		case s.desks <- struct{}{}:
+			defer func() { <-s.desks }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return sleep(ctx, cmp.Or(s.delay, ms))
+}
+
+func (s *store) send(ctx context.Context, from *testbed.Content, c cid.Cid, f fault) (block.Block, error) {
+	data, _ := from.Block(c)
+	switch f {
+	case lies:
+		return block.New(c, []byte("a lie"))
+	case hangsMidway:
+		return block.Block{}, sleep(ctx, forever)
+	}
+	s.mu.Lock()
+	s.served[c]++
+	s.bytes += len(data)
+	s.mu.Unlock()
+	return block.New(c, data)
+}
+
+// count returns how many requests the store has had.
+func (s *store) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.requests)
+}
+
+// most returns how often the store has sent the block that it has sent most.
+func (s *store) most() (n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, times := range s.served {
+		n = max(n, times)
+	}
+	return n
+}
+
+const forever = 1000 * time.Hour
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
