@@ -24,7 +24,7 @@ func TestOnlyTheSourceItselfIsEqual(t *testing.T) {
 
 func TestWrongBytesAndFailuresAreReportedAndEndOnlyTheirScene(t *testing.T) {
 	var out strings.Builder
-	root := scene{table: newTable(&out, row{}), ctx: t.Context()}
+	root := scene{table: newTable(&out, row{}, nil), ctx: t.Context()}
 	root.with(sluice, func(s *scene) {
 		k := newStock()
 		liar := s.origin(k.Content, testbed.OriginOptions{Fault: sometimes(1, testbed.WrongBytes)})
@@ -37,7 +37,7 @@ func TestWrongBytesAndFailuresAreReportedAndEndOnlyTheirScene(t *testing.T) {
 }
 
 func TestTargetsBindOnlyTheGatewayAndNoFigureMeetsNone(t *testing.T) {
-	table := newTable(io.Discard, row{})
+	table := newTable(io.Discard, row{}, nil)
 	table.add(ownName, figure{value: 5, target: atMost(5)})
 	table.add(nginxPlain.name, figure{value: 6, target: atMost(5)})
 	if table.missed {
@@ -45,6 +45,28 @@ func TestTargetsBindOnlyTheGatewayAndNoFigureMeetsNone(t *testing.T) {
 	}
 	if table.add(ownName, figure{value: answers{}.millis(0.99), target: atMost(5)}); !table.missed {
 		t.Error("the p99 of no answers meets its target")
+	}
+}
+
+func TestAnotherBinarysFiguresAndFailuresAreShownButNotJudged(t *testing.T) {
+	var out strings.Builder
+	other := newTable(io.Discard, row{}, nil)
+	other.add(ownName, figure{what: "goodput", value: 12, unit: "%", target: atLeast(90)})
+	other.fail(ownName, "it crashed")
+	table := newTable(&out, row{}, other)
+	table.add(ownName, figure{what: "goodput", value: 95, unit: "%", target: atLeast(90)})
+	if table.missed || !strings.Contains(out.String(), "| 95% | 12% | ≥ 90% | yes |") || !strings.Contains(out.String(), "it crashed") {
+		t.Errorf("missed is %v after:\n%s", table.missed, &out)
+	}
+}
+
+func TestCasesAreChosenByWholeSegments(t *testing.T) {
+	for name, known := range map[string]bool{
+		"files": true, "files/40": true, "files/mix/4x": true, "files/4": false, "files/": false, "far/1": false, "fil": false,
+	} {
+		if _, err := choose([]string{name}); (err == nil) != known {
+			t.Errorf("%s: %v", name, err)
+		}
 	}
 }
 

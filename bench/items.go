@@ -27,6 +27,8 @@ var errWrong = errors.New("wrong bytes")
 type item struct {
 	root testbed.Node
 	path string
+	// client, if set, is the address that asks, as X-Forwarded-For gives it.
+	client string
 	// verify reads a body to its end. It returns errWrong if that is not the item.
 	verify func(io.Reader) error
 }
@@ -51,14 +53,14 @@ func (k *stock) bytes(size int) []byte {
 func (k *stock) file(size int) item {
 	data := k.bytes(size)
 	root := k.File(data, testbed.Layout{})
-	return item{root, "/ipfs/" + root.CID.String(), equal(data)}
+	return item{root: root, path: "/ipfs/" + root.CID.String(), verify: equal(data)}
 }
 
 // block makes one raw block, which a proxy that knows no IPFS can pass on too.
 func (k *stock) block(size int) item {
 	data := k.bytes(size)
 	c := k.Put(cid.Raw, data)
-	return item{testbed.Node{CID: c, Size: int64(size)}, "/ipfs/" + c.String() + "?format=raw", equal(data)}
+	return item{root: testbed.Node{CID: c, Size: int64(size)}, path: "/ipfs/" + c.String() + "?format=raw", verify: equal(data)}
 }
 
 // fileFor makes a file that who can get from an origin of raw blocks.
@@ -87,6 +89,20 @@ func (k *stock) deep(folders int) item {
 	return it
 }
 
+// folder makes a directory of one block, and returns its files of 4 KiB by name.
+func (k *stock) folder(count int) []item {
+	const name = "%04d.json"
+	files, entries := many(count, 4*kib, k.file), map[string]testbed.Node{}
+	for i, file := range files {
+		entries[fmt.Sprintf(name, i)] = file.root
+	}
+	root := k.Dir(entries)
+	for i := range files {
+		files[i].path = fmt.Sprintf("/ipfs/%s/"+name, root.CID, i)
+	}
+	return files
+}
+
 // tree makes folders of files of 8 KiB, to be asked for as a TAR.
 func (k *stock) tree(folders, files int) item {
 	top, want := map[string]testbed.Node{}, map[string]item{}
@@ -99,13 +115,13 @@ func (k *stock) tree(folders, files int) item {
 		top[fmt.Sprint("d", i)] = k.Dir(entries)
 	}
 	root := k.Dir(top)
-	return item{root, "/ipfs/" + root.CID.String() + "?format=tar", tarOf(want)}
+	return item{root: root, path: "/ipfs/" + root.CID.String() + "?format=tar", verify: tarOf(want)}
 }
 
 func (k *stock) asCAR(it item) item {
 	var car bytes.Buffer
 	check(k.WriteCAR(&car, it.root.CID))
-	return item{it.root, "/ipfs/" + it.root.CID.String() + "?format=car", equal(car.Bytes())}
+	return item{root: it.root, path: "/ipfs/" + it.root.CID.String() + "?format=car", verify: equal(car.Bytes())}
 }
 
 // listing makes a HAMT directory, whose page must name every entry.
@@ -115,7 +131,7 @@ func (k *stock) listing(count int) item {
 		entries[fmt.Sprintf("entry-%06d", i)] = file
 	}
 	root := k.Shard(entries, 256)
-	return item{root, "/ipfs/" + root.CID.String() + "/", func(body io.Reader) error {
+	return item{root: root, path: "/ipfs/" + root.CID.String() + "/", verify: func(body io.Reader) error {
 		page, err := io.ReadAll(body)
 		named := map[string]bool{}
 		for _, name := range regexp.MustCompile(`entry-\d{6}`).FindAll(page, -1) {

@@ -18,6 +18,7 @@ type answer struct {
 	start   time.Time
 	took    time.Duration
 	bytes   int64
+	begun   bool  // with a 200
 	refused bool  // by a 503 with Retry-After
 	err     error // nil if the item came whole
 }
@@ -32,30 +33,37 @@ func (s *scene) get(url string, it item, patience time.Duration) answer {
 	defer cancel()
 	var arrived atomic.Int64
 	a := answer{start: time.Now()}
-	a.refused, a.err = s.read(ctx, url, it, &arrived)
+	response, err := s.read(ctx, url, it, &arrived)
+	if a.err = err; response != nil {
+		a.begun = response.StatusCode == http.StatusOK
+		a.refused = response.StatusCode == http.StatusServiceUnavailable && response.Header.Get("Retry-After") != ""
+	}
 	a.took, a.bytes = time.Since(a.start), arrived.Load()
 	return a
 }
 
-func (s *scene) read(ctx context.Context, url string, it item, arrived *atomic.Int64) (refused bool, err error) {
+// read returns the response, if one came, with its body read and closed.
+func (s *scene) read(ctx context.Context, url string, it item, arrived *atomic.Int64) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url+it.path, nil)
 	if err != nil {
-		return false, err
+		return nil, err
+	}
+	if it.client != "" {
+		request.Header.Set("X-Forwarded-For", it.client)
 	}
 	response, err := s.client.Do(request)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		why, _ := io.ReadAll(io.LimitReader(response.Body, 4*kib))
-		refused = response.StatusCode == http.StatusServiceUnavailable && response.Header.Get("Retry-After") != ""
-		return refused, fmt.Errorf("%s: %s", response.Status, why)
+		return response, fmt.Errorf("%s: %s", response.Status, why)
 	}
 	if err = it.verify(counter{response.Body, arrived}); errors.Is(err, errWrong) {
 		s.wrong.Add(1)
 	}
-	return false, err
+	return response, err
 }
 
 type counter struct {
@@ -77,19 +85,40 @@ func (s *scene) atOnce(url string, items []item, patience time.Duration) answers
 }
 
 // atRate asks for so many items a second, whatever becomes of earlier requests.
-func (s *scene) atRate(url string, items []item, rate int, patience time.Duration) answers {
+func (s *scene) atRate(url string, items []item, rate float64, patience time.Duration) answers {
 	all := make(answers, len(items))
 	s.pace(len(items), rate, func(i int) { all[i] = s.get(url, items[i], patience) })
 	return all
 }
 
+// inTurn asks for the items over eight connections, each as soon as it is free.
+func (s *scene) inTurn(url string, items []item) answers {
+	const connections = 8
+	all := make(answers, len(items))
+	s.pace(connections, math.MaxInt32, func(first int) {
+		for i := first; i < len(items); i += connections {
+			all[i] = s.get(url, items[i], ownPatience)
+		}
+	})
+	return all
+}
+
+// together runs loads side by side, and waits for them.
+func together(loads ...func()) {
+	var running sync.WaitGroup
+	for _, load := range loads {
+		running.Go(load)
+	}
+	running.Wait()
+}
+
 // pace makes so many calls a second, each in a goroutine, and waits for them.
-func (s *scene) pace(count, rate int, call func(i int)) {
+func (s *scene) pace(count int, rate float64, call func(i int)) {
 	var calls sync.WaitGroup
 	start := time.Now()
 	for i := range count {
 		if s.ctx.Err() == nil {
-			time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / time.Duration(rate))))
+			time.Sleep(time.Until(start.Add(time.Duration(float64(i) / rate * float64(time.Second)))))
 		}
 		calls.Go(func() { call(i) })
 	}
@@ -114,6 +143,13 @@ func (all answers) seconds() float64 {
 	first := slices.MinFunc(all, func(a, b answer) int { return a.start.Compare(b.start) })
 	last := slices.MaxFunc(all, func(a, b answer) int { return a.end().Compare(b.end()) })
 	return last.end().Sub(first.start).Seconds()
+}
+
+func (all answers) bytes() (total int64) {
+	for _, a := range all {
+		total += a.bytes
+	}
+	return total
 }
 
 // firstError returns nil if every item came whole.

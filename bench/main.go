@@ -2,7 +2,7 @@
 // beside the peers that are on PATH: nginx, haproxy and rainbow. Some rows also
 // need wrk, or Kubo's ipfs.
 //
-//	go run ./bench [flags] [row ...]
+//	go run ./bench [flags] [row[/case] ...]
 //
 // It prints a Markdown table for each row, and exits with 1 if the gateway fails
 // or misses a target. The comment on each row's function gives its method.
@@ -20,6 +20,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"runtime"
 	"slices"
@@ -38,6 +39,12 @@ var rows = []row{
 	{"narrow", "64 MiB at 50 Mbit/s and 50 ms", narrow},
 	{"herd", "100 clients want one cold file of 8 MiB", herd},
 	{"overload", "1,500 requests a second to an upstream that can do 300, then 100, then 900", overload},
+	{"files", "files of many blocks at 1.5 and 4 times what the upstream can do", files},
+	{"names", "1,200 requests a second by name, in folders of 4,500 entries, to an upstream that can do 300", names},
+	{"sizes", "blocks of 1 KiB, then of 1 MiB at three times a link of 100 Mbit/s and 20 ms", sizes},
+	{"beside", "100 small files a second while one download fills 100 Mbit/s at 10 ms", beside},
+	{"far", "50 requests a second, cold, to an upstream that takes 1.5 s", far},
+	{"fair", "one client sends 1,000 requests a second and twenty send 5, to an upstream that can do 300", fair},
 	{"burst", "300 requests at once, cold, at 50 ms", burst},
 	{"unfindable", "100 good requests a second, and 200 that the upstream searches 30 s for", unfindable},
 	{"polite", "the upstream answers 429 above 16 requests at once", polite},
@@ -59,15 +66,27 @@ var rows = []row{
 	{"soak", "cancellations and upstream faults for a long time", soak},
 }
 
+// cases are the parts of the long rows. A name chooses all that begin with it.
+var cases = []string{
+	"files/8/1.5x", "files/8/4x", "files/20/1.5x", "files/20/4x",
+	"files/40/1.5x", "files/40/4x", "files/mix/1.5x", "files/mix/4x",
+	"names/load", "names/cpu",
+}
+
+// covers reports whether a name from the command line includes a case.
+func covers(name, part string) bool { return strings.HasPrefix(part+"/", name+"/") }
+
 type options struct {
-	gateway, plots, profile string
-	peers                   bool
-	soak                    time.Duration
+	gateway, against string
+	plots, profile   string
+	peers            bool
+	soak             time.Duration
 }
 
 func main() {
 	var o options
 	flag.StringVar(&o.gateway, "gateway", "", "the `binary` to measure (default: build cmd/gateway)")
+	flag.StringVar(&o.against, "against", "", "play each row with this `binary` first, and print its figures alongside")
 	flag.BoolVar(&o.peers, "peers", true, "measure the peers that are on PATH too")
 	flag.StringVar(&o.plots, "plots", "", "draw links.svg and overload.svg in this `folder`")
 	flag.StringVar(&o.profile, "profile", "", "save the gateway's CPU profiles in this `folder`, one for each second")
@@ -81,33 +100,37 @@ func main() {
 }
 
 func usage() {
-	fmt.Fprintln(os.Stderr, "Usage: go run ./bench [flags] [row ...]\n\nFlags:")
+	fmt.Fprintln(os.Stderr, "Usage: go run ./bench [flags] [row[/case] ...]\n\nFlags:")
 	flag.PrintDefaults()
 	fmt.Fprintln(os.Stderr, "\nRows:")
 	for _, r := range rows {
 		fmt.Fprintf(os.Stderr, "  %-11s %s\n", r.name, r.work)
 	}
+	fmt.Fprintf(os.Stderr, "\nCases, or several by their start, as in files/40:\n  %s\n", strings.Join(cases, " "))
 }
 
-func choose(names []string) ([]row, error) {
-	if len(names) == 0 {
+func choose(args []string) ([]row, error) {
+	if len(args) == 0 {
 		return slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.name == "soak" }), nil
 	}
 	var chosen []row
-	for _, name := range names {
-		i := slices.IndexFunc(rows, func(r row) bool { return r.name == name })
-		if i < 0 {
-			return nil, fmt.Errorf("no row is named %q; -help lists them, and flags go first", name)
+	for _, name := range args {
+		i := slices.IndexFunc(rows, func(r row) bool { return covers(r.name, name) })
+		if i < 0 || name != rows[i].name && !slices.ContainsFunc(cases, func(c string) bool { return covers(name, c) }) {
+			return nil, fmt.Errorf("no row or case is named %q; -help lists them, and flags go first", name)
 		}
-		chosen = append(chosen, rows[i])
+		chosen = append(chosen, row{name, rows[i].work, rows[i].run})
 	}
 	return chosen, nil
 }
 
-func run(o options, names []string) error {
-	chosen, err := choose(names)
+func run(o options, args []string) error {
+	chosen, err := choose(args)
 	if err != nil {
 		return err
+	}
+	if _, err := exec.LookPath(o.against); o.against != "" && err != nil {
+		return fmt.Errorf("-against: %w", err)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

@@ -76,12 +76,20 @@ func (s *scene) judgePhase(all answers, phase int) {
 	served, begun := all.servedIn(float64(from), float64(to)), all[from*overloadRate:to*overloadRate]
 	s.report(figure{what: name + "goodput", value: percent(len(served), capacity*(to-from)), unit: "%", target: atLeast(93)})
 	s.report(figure{what: name + "p99", value: begun.where(answer.ok).millis(0.99), unit: " ms", target: atMost(400)})
+	s.reportRefusals(name, begun.where(answer.failed), 20*time.Millisecond)
+}
 
-	others := begun.where(answer.failed)
+// reportRefusals reports how many of the requests that were not served got a
+// prompt 503. If there are none, none was late.
+func (s *scene) reportRefusals(name string, others answers, within time.Duration) {
 	refused := others.where(func(a answer) bool { return a.refused })
-	prompt := refused.where(func(a answer) bool { return a.took <= 20*time.Millisecond })
+	prompt := refused.where(func(a answer) bool { return a.took <= within })
+	share := 100.0
+	if len(others) > 0 {
+		share = percent(len(prompt), len(others))
+	}
 	s.report(figure{
-		what: name + "others told to retry within 20 ms", value: percent(len(prompt), len(others)), unit: "%", target: atLeast(100),
+		what: fmt.Sprintf("%sothers told to retry within %d ms", name, within.Milliseconds()), value: share, unit: "%", target: atLeast(100),
 		note: fmt.Sprintf("of %d, %d not told and %d told late; p99 %s", len(others), len(others)-len(refused),
 			len(refused)-len(prompt), number(others.millis(0.99), " ms")),
 	})

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"os/exec"
@@ -20,7 +21,7 @@ import (
 type scene struct {
 	*table
 	options options
-	row     string
+	row     string // as it was named, perhaps with a case
 	dir     string
 
 	ctx      context.Context
@@ -36,15 +37,25 @@ type scene struct {
 type skip string
 
 func runRow(ctx context.Context, r row, o options, dir string) (ok bool) {
-	limit := 4 * time.Minute
+	var baseline *table
+	if o.against != "" {
+		baseline = newTable(io.Discard, r, nil)
+		playRow(ctx, r, options{gateway: o.against, soak: o.soak}, dir, baseline)
+	}
+	t := newTable(os.Stdout, r, baseline)
+	playRow(ctx, r, o, dir, t)
+	return !t.missed
+}
+
+func playRow(ctx context.Context, r row, o options, dir string, t *table) {
+	limit := 6 * time.Minute
 	if r.name == "soak" {
 		limit += o.soak + 2*idleTimeout
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	root := scene{table: newTable(os.Stdout, r), options: o, row: r.name, dir: dir, ctx: ctx}
+	root := scene{table: t, options: o, row: r.name, dir: dir, ctx: ctx}
 	root.with(sluice, r.run)
-	return !root.missed
 }
 
 // with plays a scene within s. Its failure is reported and ends nothing else.
@@ -75,7 +86,7 @@ func (s *scene) conclude(cause any) {
 	switch cause := cause.(type) {
 	case nil:
 	case skip:
-		s.line("", s.who.name, "skipped", "", "", "", "", string(cause))
+		s.line(line{who: s.who.name, figure: "skipped", note: string(cause)})
 	default:
 		s.fail(s.who.name, fmt.Sprint(cause))
 		if s.who.name == ownName {
@@ -93,6 +104,13 @@ func (s *scene) each(contestants []contestant, play func(*scene)) {
 		if s.ctx.Err() == nil && (who.program == "" || s.options.peers && onPath(who.program)) {
 			s.with(who, play)
 		}
+	}
+}
+
+// part plays one of the row's cases, unless another was named.
+func (s *scene) part(name string, play func(*scene)) {
+	if covers(s.row, name) && s.ctx.Err() == nil {
+		s.with(s.who, play)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -133,7 +134,7 @@ func (s *scene) saveProfiles(v *server) {
 			if err != nil {
 				return
 			}
-			name := fmt.Sprintf("%s-%s-%d.pprof", s.row, time.Now().Format("150405"), v.PID())
+			name := fmt.Sprintf("%s-%s-%d.pprof", strings.ReplaceAll(s.row, "/", "-"), time.Now().Format("150405"), v.PID())
 			if err := os.WriteFile(filepath.Join(s.options.profile, name), profile, 0o644); err != nil {
 				fmt.Fprintln(os.Stderr, "bench:", err)
 				return

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -33,20 +34,34 @@ func (t target) metBy(value float64) bool {
 
 // A table prints figures as they come, and keeps them for ratios and plots.
 type table struct {
-	out    io.Writer
-	values map[[2]string]float64 // by contestant and what
-	missed bool
+	out      io.Writer
+	baseline *table               // of the same row with another binary, or nil
+	figures  map[[2]string]figure // by contestant and what
+	failures []line
+	missed   bool
 }
 
-func newTable(out io.Writer, r row) *table {
-	t := &table{out: out, values: map[[2]string]float64{}}
+// A line holds the cells of a table's row.
+type line struct{ what, who, figure, baseline, target, met, ratio, cpu, note string }
+
+func newTable(out io.Writer, r row, baseline *table) *table {
+	t := &table{out: out, baseline: baseline, figures: map[[2]string]figure{}}
 	fmt.Fprintf(out, "\n### %s: %s\n\n", r.name, r.work)
-	t.line("Measure", "Server", "Figure", "Target", "Met", "Sluice ÷ this", "CPU s/GiB", "Note")
-	t.line("---", "---", "--:", "--:", "---", "--:", "--:", "---")
+	t.line(line{"Measure", "Server", "Figure", "Other binary", "Target", "Met", "Sluice ÷ this", "CPU s/GiB", "Note"})
+	t.line(line{"---", "---", "--:", "--:", "--:", "---", "--:", "--:", "---"})
+	if baseline != nil {
+		for _, l := range baseline.failures {
+			t.line(line{who: l.who, baseline: l.figure, note: l.note})
+		}
+	}
 	return t
 }
 
-func (t *table) line(cells ...string) {
+func (t *table) line(l line) {
+	cells := []string{l.what, l.who, l.figure, l.target, l.met, l.ratio, l.cpu, l.note}
+	if t.baseline != nil {
+		cells = slices.Insert(cells, 3, l.baseline)
+	}
 	for i, cell := range cells {
 		cells[i] = strings.ReplaceAll(strings.Join(strings.Fields(cell), " "), "|", `\|`)
 	}
@@ -54,32 +69,42 @@ func (t *table) line(cells ...string) {
 }
 
 func (t *table) add(who string, f figure) {
-	t.values[[2]string{who, f.what}] = f.value
-	var bound, met, ratio, cpu string
+	key := [2]string{who, f.what}
+	t.figures[key] = f
+	l := line{what: f.what, who: who, figure: number(f.value, f.unit), note: f.note}
 	if own, ok := t.value(sluice, f.what); who != ownName && ok && f.value > 0 {
-		ratio = number(own/f.value, "×")
+		l.ratio = number(own/f.value, "×")
 	}
 	if who == ownName && f.target.sign != "" {
-		bound, met = f.target.sign+" "+number(f.target.bound, f.unit), "yes"
+		l.target, l.met = f.target.sign+" "+number(f.target.bound, f.unit), "yes"
 		if !f.target.metBy(f.value) {
-			met, t.missed = "**no**", true
+			l.met, t.missed = "**no**", true
 		}
 	}
 	if f.cpu > 0 {
-		cpu = number(f.cpu, "")
+		l.cpu = number(f.cpu, "")
 	}
-	t.line(f.what, who, number(f.value, f.unit), bound, met, ratio, cpu, f.note)
+	if t.baseline != nil {
+		if other, ok := t.baseline.figures[key]; ok {
+			if l.baseline = number(other.value, other.unit); other.cpu > 0 {
+				l.cpu += " (other: " + number(other.cpu, ")")
+			}
+		}
+	}
+	t.line(l)
 }
 
 func (t *table) value(who contestant, what string) (float64, bool) {
-	value, ok := t.values[[2]string{who.name, what}]
-	return value, ok
+	f, ok := t.figures[[2]string{who.name, what}]
+	return f.value, ok
 }
 
 // fail counts against the run only if it is the gateway that failed.
 func (t *table) fail(who, why string) {
 	t.missed = t.missed || strings.HasPrefix(who, ownName)
-	t.line("", who, "**failed**", "", "", "", "", fmt.Sprintf("%.300s", why))
+	l := line{who: who, figure: "**failed**", note: fmt.Sprintf("%.300s", why)}
+	t.failures = append(t.failures, l)
+	t.line(l)
 }
 
 func (s *scene) report(f figure) { s.add(s.who.name, f) }
