@@ -50,6 +50,7 @@ var rows = []row{
 	{"polite", "the upstream answers 429 above 16 requests at once", polite},
 	{"mixed", "20 small requests a second while four downloads fill 200 Mbit/s at 50 ms", mixed},
 	{"stalled", "1,000 downloads of 256 MiB that nobody reads", stalled},
+	{"memory", "6,000 listings that nobody reads, and link bombs", memory},
 	{"noise", "5% of upstream requests fail", noise},
 	{"stripe", "one file on three upstreams: 100 Mbit/s at 20 ms, 200 at 50, 400 at 100", stripe},
 	{"locate", "only the last of eight upstreams has the file", locate},
@@ -70,7 +71,7 @@ var rows = []row{
 var cases = []string{
 	"files/8/1.5x", "files/8/4x", "files/20/1.5x", "files/20/4x",
 	"files/40/1.5x", "files/40/4x", "files/mix/1.5x", "files/mix/4x",
-	"names/load", "names/cpu",
+	"names/load", "names/cpu", "memory/listing", "memory/bombs",
 }
 
 // covers reports whether a name from the command line includes a case.

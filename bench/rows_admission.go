@@ -107,7 +107,7 @@ func stalled(s *scene) {
 		s.sleep(3 * time.Second)
 		s.report(s.download(v, healthy).rate("healthy download", atLeast(500)))
 		s.report(figure{what: "peak resident memory", value: v.peakMiB(), unit: " MiB", target: atMost(1024),
-			note: fmt.Sprintf("%d of the stalled downloads had begun", begun(conns))})
+			note: fmt.Sprintf("%d of the stalled downloads had begun", begun(conns, "206"))})
 	})
 }
 
@@ -125,8 +125,8 @@ func (s *scene) stall(v *server, it item, from int) net.Conn {
 	return conn
 }
 
-func begun(conns []net.Conn) (count int) {
-	const want = "HTTP/1.1 206"
+func begun(conns []net.Conn, code string) (count int) {
+	want := "HTTP/1.1 " + code
 	for _, conn := range conns {
 		status := make([]byte, len(want))
 		_ = conn.SetReadDeadline(time.Now().Add(2 * time.Millisecond))
