@@ -25,6 +25,7 @@ var (
 	kinds          = []string{"follow_up", "new", "read_ahead"}
 	refusalReasons = []string{
 		"queue_full", "overload", "queue_timeout", "search_lane", "upstreams_paused", "events", "responses", "dns",
+		"memory",
 	}
 
 	// secondsBuckets span a cached answer and the longest wait for a block.

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
 )
 
@@ -21,17 +23,18 @@ type body struct {
 // A piece is some of a body's bytes, and the block that they lie in.
 type piece struct {
 	bytes []byte
-	from  *dag.Visit // nil if they are not a block's
+	from  block.Block // zero if they are not a block's
+	file  []byte      // all that the block holds of a file, if it is part of one
 }
 
 // serveBytes serves a body that is all at hand.
 func (x *exchange) serveBytes(rep representation, data []byte) error {
-	return x.serveBody(rep, bodyOf(data, nil))
+	return x.serveBody(rep, bodyOf(data, block.Block{}))
 }
 
-func bodyOf(data []byte, from *dag.Visit) body {
+func bodyOf(data []byte, from block.Block) body {
 	return body{int64(len(data)), func(r dag.Range) iter.Seq2[piece, error] {
-		return func(yield func(piece, error) bool) { yield(piece{data[r.From : r.To+1], from}, nil) }
+		return func(yield func(piece, error) bool) { yield(piece{bytes: data[r.From : r.To+1], from: from}, nil) }
 	}}
 }
 
@@ -90,7 +93,13 @@ func (x *exchange) serveRange(status int, rep representation, b body, r dag.Rang
 		if x.status == 0 && sniffs {
 			start = append(start, p.sample(sniffLength-len(start))...)
 		}
-		if left == 0 || x.status == 0 && sniffs && len(start) < sniffLength && len(held) < maxSniffedBlocks {
+		if left == 0 {
+			continue
+		}
+		if x.status == 0 && sniffs && len(start) < sniffLength && len(held) < maxSniffedBlocks {
+			if len(p.from.Data()) > sniffLength { // a few bytes must not keep a large block
+				held[len(held)-1] = piece{bytes: bytes.Clone(p.bytes)}
+			}
 			continue
 		}
 		if x.status == 0 {
@@ -99,6 +108,7 @@ func (x *exchange) serveRange(status int, rep representation, b body, r dag.Rang
 		if err := x.writePieces(held); err != nil {
 			return err
 		}
+		clear(held)
 		held = held[:0]
 	}
 	if x.status == 0 {
@@ -110,8 +120,8 @@ func (x *exchange) serveRange(status int, rep representation, b body, r dag.Rang
 // sample returns up to n bytes to guess a type by, even beyond a short range.
 func (p piece) sample(n int) []byte {
 	data := p.bytes
-	if p.from != nil && p.from.Node.Kind == dag.File {
-		data = p.from.Node.Data
+	if p.file != nil {
+		data = p.file
 	}
 	return data[:min(n, len(data))]
 }

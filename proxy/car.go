@@ -43,6 +43,7 @@ func (x *exchange) serveCAR(sel dag.Selection) error {
 	if !x.isHead() {
 		sel.Scope, sel.Bytes = plan.Scope, plan.Bytes
 	}
+	x.reader.KeepsProof = true
 	t, err := x.reader.Resolve(x.r.Context(), sel)
 	if err != nil {
 		return err

@@ -107,11 +107,12 @@ func (x *exchange) open() (site dag.Selection, err error) {
 		}
 		site.Root, site.Path, x.ttl = resolved.Root, resolved.Path, resolved.TTL
 	}
+	client := x.clientOf(x.r)
 	x.session = x.opts.Blocks.Open(x.r.Context(), retriever.Request{
-		Root: site.Root, ID: x.id,
+		Root: site.Root, ID: x.id, Client: client,
 		CachedOnly: strings.Contains(strings.ToLower(x.r.Header.Get("Cache-Control")), "only-if-cached"),
 	})
-	x.reader = dag.Reader{Source: x.session, Budget: x.opts.Budget, OnWait: x.flush}
+	x.reader = dag.Reader{Source: x.session, Budget: x.opts.Budget, Client: client, OnWait: x.flush}
 	if x.rules != nil {
 		// Blocks are checked against the lists of the moment, so that a new
 		// entry ends a long download too.

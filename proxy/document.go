@@ -13,8 +13,10 @@ import (
 	"github.com/sluice-gateway/sluice/internal/dag"
 )
 
-// maxPreview is the size of the largest document that a page shows.
-const maxPreview = 256 << 10
+const (
+	maxPreview = 256 << 10 // the size of the largest document that a page shows
+	pageGrowth = 8         // how many times its document a page takes to make, as a rule
+)
 
 // documentFormats are the formats that a block of each codec is valid in, its
 // own first and the plain one last. Nothing is converted.
@@ -52,7 +54,7 @@ func (x *exchange) serveDocument(t *dag.Target) error {
 		disposition: x.disposition(plain == formatCBOR, t.CID.String()+"."+string(plain)),
 		roots:       t.Roots,
 		binary:      true,
-	}, bodyOf(t.Block.Data(), t.Visit))
+	}, bodyOf(t.Block.Data(), t.Block))
 }
 
 // A preview is the page that shows a document to a browser.
@@ -65,9 +67,25 @@ type preview struct {
 
 func (x *exchange) servePreview(t *dag.Target, own format) error {
 	x.label = string(own)
+	// The page is paid for before it is made, at a guess, so that a refusal is cheap.
+	guess := pageGrowth * min(len(t.Block.Data()), maxPreview)
+	if err := x.reader.Hold(int64(guess)); err != nil {
+		return err
+	}
+	var html bytes.Buffer
+	if err := x.writePreview(&html, t, own); err != nil {
+		return err
+	}
+	if err := x.reader.Hold(int64(html.Cap() - guess)); err != nil {
+		return err
+	}
+	return x.serveBytes(pageRepresentation("DagIndex", t), html.Bytes())
+}
+
+func (x *exchange) writePreview(html *bytes.Buffer, t *dag.Target, own format) error {
 	page := preview{Path: x.address.rootPath() + x.address.rest(), CID: t.CID.String(), Format: own, Size: len(t.Block.Data())}
 	if page.Size <= maxPreview {
-		text, err := dag.DocumentAsJSON(t.CID, t.Block.Data())
+		text, err := dag.DocumentAsJSON(x.r.Context(), t.CID, t.Block.Data())
 		if err != nil {
 			return err
 		}
@@ -77,11 +95,7 @@ func (x *exchange) servePreview(t *dag.Target, own format) error {
 			page.Text = indented.String()
 		}
 	}
-	var html bytes.Buffer
-	if err := pages.ExecuteTemplate(&html, "preview", page); err != nil {
-		return err
-	}
-	return x.serveBytes(pageRepresentation("DagIndex", t), html.Bytes())
+	return pages.ExecuteTemplate(html, "preview", page)
 }
 
 func (x *exchange) serveRecord() error {

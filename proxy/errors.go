@@ -49,7 +49,7 @@ func diagnose(err error) (status int, advice string, retryAfter time.Duration) {
 		return own.status, "", 0
 	}
 	if busy, ok := errors.AsType[*block.BusyError](err); ok {
-		return http.StatusServiceUnavailable, "The gateway has more to do than its upstreams can take.", max(busy.RetryAfter, 1)
+		return http.StatusServiceUnavailable, "The gateway has more to do than it or its upstreams can take.", max(busy.RetryAfter, 1)
 	}
 	switch {
 	case errors.Is(err, context.Canceled):

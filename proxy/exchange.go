@@ -55,6 +55,7 @@ func (h *Handler) handle(serve func(*exchange) error) http.HandlerFunc {
 		err := errPanic
 		defer func() {
 			if x.session != nil {
+				x.reader.Close()
 				x.session.Close(x.sent, err)
 			}
 		}()
@@ -105,6 +106,7 @@ func (x *exchange) begin(status int) {
 	header["X-Request-Id"] = []string{x.id}
 	cache := "hit"
 	if x.session != nil {
+		x.reader.Commit()
 		x.session.Commit()
 		if x.session.ServedBy() != "" {
 			cache = "miss"
@@ -148,6 +150,9 @@ func (x *exchange) stream(rep representation, write func(*bufio.Writer) error) e
 		x.describe(rep)
 		x.begin(http.StatusOK)
 		return nil
+	}
+	if err := x.reader.Hold(streamBuffer); err != nil {
+		return err
 	}
 	x.buffered = bufio.NewWriterSize(writerFunc(func(p []byte) (int, error) {
 		if x.status == 0 {

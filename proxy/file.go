@@ -36,7 +36,7 @@ func (x *exchange) fileRepresentation(t *dag.Target, name string) representation
 	if rep.disposition == "attachment" {
 		rep.disposition = x.disposition(true, name)
 	}
-	if rep.contentType == "" && len(t.Node.Links) == 0 {
+	if rep.contentType == "" && t.Node.NumLinks() == 0 {
 		rep.contentType = sniff(t.Node.Data)
 	}
 	return rep
@@ -57,7 +57,7 @@ func (x *exchange) fileBody(t *dag.Target) body {
 					yield(piece{}, err)
 					return
 				}
-				if data := v.Bytes(); len(data) > 0 && !yield(piece{data, v}, nil) {
+				if data := v.Bytes(); len(data) > 0 && !yield(piece{data, v.Block, v.Node.Data}, nil) {
 					return
 				}
 			}
@@ -77,5 +77,5 @@ func (x *exchange) serveRaw(sel dag.Selection) error {
 		disposition: x.disposition(true, name+".bin"),
 		roots:       t.Roots,
 		binary:      true,
-	}, bodyOf(t.Block.Data(), t.Visit))
+	}, bodyOf(t.Block.Data(), t.Block))
 }

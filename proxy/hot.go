@@ -6,15 +6,18 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/denylist"
 	"github.com/sluice-gateway/sluice/internal/server"
 )
 
 const (
-	maxRecipes     = 1 << 13
+	maxRecipes     = 16 << 20 // bytes
 	maxRecipeKey   = 1 << 10
-	maxRecipeSize  = 4 << 20
 	maxRecipeParts = 64
+	// maxRecipeSize bounds a recipe's blocks, since a client that stops reading
+	// keeps them all in memory.
+	maxRecipeSize = block.MaxSize
 )
 
 // A recipe is how to repeat a response without parsing or walking anything: its
@@ -24,6 +27,7 @@ type recipe struct {
 	header []byte
 	parts  []part
 	size   int64
+	blocks int // their bytes, added up
 	label  string
 	rules  *denylist.Rules // that allowed it
 }
@@ -44,23 +48,33 @@ func (x *exchange) newRecipe(size int64) *recipe {
 
 // add returns the recipe with one more piece, or nil if it cannot have it.
 func (r *recipe) add(p piece) *recipe {
-	if r == nil || p.from == nil || len(r.parts) == maxRecipeParts {
+	if r == nil || p.from.Key() == "" || len(r.parts) == maxRecipeParts {
 		return nil
 	}
 	// A piece is a slice of its block, so their capacities end together.
-	data := p.from.Block.Data()
+	data := p.from.Data()
+	if r.blocks += len(data); r.blocks > maxRecipeSize {
+		return nil
+	}
 	from := cap(data) - cap(p.bytes)
 	if from < 0 || from+len(p.bytes) > len(data) || !bytes.Equal(data[from:from+len(p.bytes)], p.bytes) {
 		return nil
 	}
-	r.parts = append(r.parts, part{p.from.Block.Key(), from, from + len(p.bytes)})
+	r.parts = append(r.parts, part{p.from.Key(), from, from + len(p.bytes)})
 	return r
+}
+
+// footprint is the memory that keeping the recipe takes.
+func (r *recipe) footprint(key string) int {
+	const overhead, perPart = 192, 96
+	return overhead + len(key) + cap(r.header) + perPart*cap(r.parts)
 }
 
 // A hotTable holds recipes by all that can make two plain GETs differ.
 type hotTable struct {
 	mu      sync.RWMutex
 	recipes map[string]*recipe
+	bytes   int
 }
 
 func (h *Handler) appendHotKey(key []byte, head *server.Head) []byte {
@@ -91,20 +105,32 @@ func (t *hotTable) learn(x *exchange) (known bool) {
 	text := bytes.NewBufferString("HTTP/1.1 200 OK\r\nServer-Timing: cache;desc=hit\r\n")
 	_ = x.w.Header().WriteSubset(text, map[string]bool{"Server-Timing": true, "X-Request-Id": true})
 	x.recipe.header = bytes.Clone(text.Bytes())
+	t.put(string(key), x.recipe)
+	return false
+}
 
+func (t *hotTable) put(key string, r *recipe) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.recipes == nil {
 		t.recipes = map[string]*recipe{}
 	}
-	for victim := range t.recipes { // at random: a hot one is soon back
-		if len(t.recipes) < maxRecipes && t.recipes[victim].rules == x.rules {
+	t.remove(key)
+	t.bytes += r.footprint(key)
+	for victim, old := range t.recipes { // at random: a hot one is soon back
+		if t.bytes <= maxRecipes && old.rules == r.rules {
 			break
 		}
-		delete(t.recipes, victim)
+		t.remove(victim)
 	}
-	t.recipes[string(key)] = x.recipe
-	return false
+	t.recipes[key] = r
+}
+
+func (t *hotTable) remove(key string) {
+	if r := t.recipes[key]; r != nil {
+		t.bytes -= r.footprint(key)
+		delete(t.recipes, key)
+	}
 }
 
 func (t *hotTable) get(key []byte) *recipe {

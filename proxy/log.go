@@ -49,7 +49,7 @@ func (x *exchange) logAccess(err error) {
 
 func (h *Handler) log(a access) {
 	attrs := []slog.Attr{
-		slog.String("id", a.id), slog.String("client", h.client(a.peer, a.forwardedFor).String()),
+		slog.String("id", a.id), slog.String("client", h.addressOf(a.peer, a.forwardedFor).String()),
 		slog.String("method", a.method), slog.String("host", a.host), slog.String("target", a.target),
 		slog.Int("status", a.status), slog.Int64("bytes", a.bytes), slog.Duration("took", a.took),
 	}
@@ -60,16 +60,4 @@ func (h *Handler) log(a access) {
 	record := slog.NewRecord(time.Now(), slog.LevelInfo, "request", 0)
 	record.AddAttrs(attrs...)
 	_ = h.opts.Log.Handler().Handle(context.Background(), record)
-}
-
-// client returns the last address that a trusted proxy vouches for.
-func (h *Handler) client(peer netip.Addr, forwardedFor string) netip.Addr {
-	for _, hop := range slices.Backward(strings.Split(forwardedFor, ",")) {
-		addr, err := netip.ParseAddr(strings.TrimSpace(hop))
-		if err != nil || !h.trusts(peer) {
-			break
-		}
-		peer = addr
-	}
-	return peer
 }

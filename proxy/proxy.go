@@ -35,6 +35,8 @@ type Options struct {
 	DNSLinkHosts []string
 	// TrustedProxies are the peers whose X-Forwarded headers count.
 	TrustedProxies []netip.Prefix
+	// ClientHeader, if set, is a header by which a trusted proxy names the client.
+	ClientHeader string
 	// TrustlessOnly serves only the formats that a client can verify.
 	TrustlessOnly bool
 	// AccessLog logs every request.

@@ -17,6 +17,7 @@ import (
 const (
 	maxTARPath     = 4096
 	maxTARSymlinks = 1 << 20
+	symlinkMemory  = 32 // for each that an archive remembers
 )
 
 func (x *exchange) serveTAR(sel dag.Selection) error {
@@ -42,6 +43,9 @@ func (x *exchange) serveTAR(sel dag.Selection) error {
 	return x.stream(rep, func(w *bufio.Writer) error {
 		archive := &archive{Writer: tar.NewWriter(w), root: root, seed: maphash.MakeSeed(), symlinks: map[uint64]bool{}}
 		for v, err := range x.reader.Walk(x.r.Context(), t, dag.Plan{Scope: dag.ScopeAll, UnixFS: true}) {
+			if err == nil && v.Node.Kind == dag.Symlink {
+				err = x.reader.Hold(symlinkMemory)
+			}
 			if err == nil && !v.Part {
 				err = archive.add(v.PathFrom(t.Visit), v.Node)
 			}

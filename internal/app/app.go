@@ -99,6 +99,7 @@ func (g *Gateway) serveContent(l net.Listener) {
 		SubdomainHosts: cfg.SubdomainHosts,
 		DNSLinkHosts:   slices.AppendSeq(slices.Clone(cfg.DNSLinkHosts), maps.Keys(cfg.DNSLinkMap)),
 		TrustedProxies: cfg.TrustedProxies,
+		ClientHeader:   cfg.ClientHeader,
 		TrustlessOnly:  cfg.TrustlessOnly,
 		AccessLog:      cfg.Log.Access,
 	})

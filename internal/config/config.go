@@ -48,6 +48,7 @@ type Config struct {
 	Denylist       []string
 	Allowlist      string
 	TrustedProxies []netip.Prefix
+	ClientHeader   string
 
 	Log Log
 }
@@ -150,6 +151,7 @@ func (s settings) config() Config {
 		Denylist:       s.Denylist,
 		Allowlist:      s.Allowlist,
 		TrustedProxies: s.TrustedProxies,
+		ClientHeader:   string(s.ClientHeader),
 		Log:            Log{Level: slog.Level(s.LogLevel), JSON: bool(s.LogFormat), Access: s.AccessLog},
 	}
 }

@@ -13,7 +13,17 @@ import (
 
 const maxHeadersFile = 64 << 10
 
-type headers http.Header
+type (
+	headers    http.Header
+	headerName string
+)
+
+func parseHeaderName(s string) (headerName, error) {
+	if s = strings.TrimSuffix(s, ":"); !httpguts.ValidHeaderFieldName(s) {
+		return "", errors.New("want the name of one header, such as X-Tenant")
+	}
+	return headerName(http.CanonicalHeaderKey(s)), nil
+}
 
 // parseHeaders reads "Name: value, Other: value", or the same with "=". A comma
 // that no header name follows belongs to a value.

@@ -32,7 +32,7 @@ type settings struct {
 	ClientTimeout    timeout       `env:"CLIENT_TIMEOUT" envDefault:"60s" help:"How long a client may read nothing before it is cut off."`
 	ShutdownTimeout  time.Duration `env:"SHUTDOWN_TIMEOUT" envDefault:"30s" help:"How long open responses may take to finish after SIGTERM."`
 
-	ReadaheadMemory size      `env:"READAHEAD_MEMORY" envDefault:"256MiB" help:"Memory for blocks fetched ahead of their readers, for the whole process."`
+	ReadaheadMemory size      `env:"READAHEAD_MEMORY" envDefault:"256MiB" help:"Memory for blocks fetched ahead of their readers, and for the nodes and buffers of open responses."`
 	CacheMemory     size      `env:"CACHE_MEMORY" envDefault:"256MiB" help:"Size of the memory cache. 0 turns it off."`
 	CacheDir        string    `env:"CACHE_DIR" unset:"off" help:"Folder of the disk cache."`
 	CacheDisk       size      `env:"CACHE_DISK" envDefault:"10GiB" help:"Size of the disk cache. 0 turns it off."`
@@ -47,10 +47,11 @@ type settings struct {
 	DNSLinkMap     dnslinkMap   `env:"DNSLINK_MAP" unset:"off" help:"Fixed DNSLink entries, as example.com:/ipfs/CID. They also serve by Host."`
 	DNSServer      dnsServer    `env:"DNS_SERVER" unset:"system" help:"The resolver for DNSLink, as host or host:port."`
 
-	TrustlessOnly  bool     `env:"TRUSTLESS_ONLY" envDefault:"false" help:"Serve only the formats that a client can verify: raw blocks, CARs and IPNS records."`
-	Denylist       files    `env:"DENYLIST" unset:"off" help:"Files in the compact denylist format."`
-	Allowlist      string   `env:"ALLOWLIST" unset:"off" help:"A file of the only roots that are served."`
-	TrustedProxies networks `env:"TRUSTED_PROXIES" envDefault:"loopback" help:"Whose X-Forwarded headers count: a list of addresses, networks such as 10.0.0.0/8, loopback or private; or none."`
+	TrustlessOnly  bool       `env:"TRUSTLESS_ONLY" envDefault:"false" help:"Serve only the formats that a client can verify: raw blocks, CARs and IPNS records."`
+	Denylist       files      `env:"DENYLIST" unset:"off" help:"Files in the compact denylist format."`
+	Allowlist      string     `env:"ALLOWLIST" unset:"off" help:"A file of the only roots that are served."`
+	TrustedProxies networks   `env:"TRUSTED_PROXIES" envDefault:"loopback" help:"Whose X-Forwarded headers count: a list of addresses, networks such as 10.0.0.0/8, loopback or private; or none."`
+	ClientHeader   headerName `env:"CLIENT_HEADER" unset:"off" help:"A header from a trusted proxy that names the client for fair shares, such as X-Tenant. Otherwise a client is its address, or its /64."`
 
 	LogLevel  logLevel `env:"LOG_LEVEL" envDefault:"info" help:"debug, info, warn or error. At debug, each change of a limit is logged."`
 	LogFormat jsonLogs `env:"LOG_FORMAT" envDefault:"text" help:"text or json."`

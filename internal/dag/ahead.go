@@ -9,13 +9,12 @@ import (
 const (
 	minWeight     = 16 << 10  // what tracking any block costs, and a bound on their number
 	unknownWeight = 256 << 10 // for a link that declares no size
-	linkWeight    = 128       // memory for one decoded link
 )
 
 // weight is how far a link moves the reader on, going by what it declares.
 func (w *walk) weight(parent *Visit, part bool, size int64) int64 {
 	switch {
-	case part && parent.Node.Kind == Shard && w.plan.Scope != ScopeAll:
+	case part && w.plan.lists(parent.Node):
 		return minWeight // its size counts files that a listing does not read
 	case size == 0 && !part:
 		return unknownWeight
@@ -46,14 +45,16 @@ func (s *scan) all() {
 }
 
 func (s *scan) below(parent *Visit) bool {
-	for i := parent.next; i < len(parent.follow); i++ {
-		link := parent.Node.Links[parent.follow[i].link]
-		_, entry := parent.Node.entryName(link)
-		weight := s.weight(parent, !entry, link.Size)
+	for i := parent.next; i < parent.end; i++ {
+		weight := int64(minWeight)
+		if !s.plan.lists(parent.Node) {
+			size, entry := parent.Node.declared(i)
+			weight = s.weight(parent, !entry, size)
+		}
 		if !s.visit(parent, i, s.distance, weight) {
 			return false
 		}
-		if v := parent.below[i]; v == nil || len(v.follow) == 0 {
+		if v := parent.made(i); v == nil || !v.hasMore() {
 			s.distance = min(s.distance+weight, End/2)
 		} else if s.distance += minWeight; !s.below(v) {
 			return false
@@ -99,17 +100,21 @@ func (w *walk) consider(parent *Visit, i int, distance, weight, span int64) (_ *
 	if distance >= 2*span || distance >= span && !inner {
 		return nil, distance < 2*span
 	}
-	v := parent.at(i)
+	v := parent.made(i)
+	if v == nil {
+		v = w.plan.branch(parent, i)
+	}
 	if v.distance = distance; v.Node != nil || v.want != nil || v.err != nil || w.redundant(v) {
 		return nil, true
 	}
+	parent.put(i, v)
 	if v.err = w.allow(v); v.err != nil {
 		return nil, false // the walk will end there
 	}
 	if inner {
 		weight = minWeight
 	}
-	if w.held+weight > 2*span || !w.charge(v, weight) {
+	if w.held+weight > 2*span || !w.Budget.allows(w.claim, weight) || !w.charge(v, weight) {
 		return nil, false
 	}
 	if w.atHand(v) {
@@ -118,20 +123,23 @@ func (w *walk) consider(parent *Visit, i int, distance, weight, span int64) (_ *
 	return w.request(v, true), true
 }
 
+// charge adds n bytes, or takes them off, to what v is charged.
 func (w *walk) charge(v *Visit, n int64) bool {
-	if !w.Budget.Take(n) {
+	switch {
+	case n == 0:
+		return true
+	case n < 0:
+		w.Budget.Give(-n)
+	case !w.Budget.Take(n):
 		return false
 	}
-	v.charged = n
+	v.charged += n
 	w.held += n
+	w.claim.held.Add(n)
 	return true
 }
 
-func (w *walk) discharge(v *Visit) {
-	w.Budget.Give(v.charged)
-	w.held -= v.charged
-	v.charged = 0
-}
+func (w *walk) discharge(v *Visit) { w.charge(v, -v.charged) }
 
 // drop gives up v and all that was read ahead below it.
 func (w *walk) drop(v *Visit) {
@@ -156,9 +164,9 @@ func (w *walk) trim() {
 	}
 	w.fresh = nil
 	s := scan{walk: w, visit: func(parent *Visit, i int, distance, _ int64) bool {
-		if distance >= w.size {
-			w.drop(parent.below[i])
-			parent.below[i] = nil
+		if v := parent.made(i); v != nil && distance >= w.size {
+			w.drop(v)
+			parent.put(i, nil)
 		}
 		return w.held > 0
 	}}

@@ -2,6 +2,7 @@ package dag
 
 import (
 	"bytes"
+	"context"
 
 	"github.com/ipfs/go-cid"
 	"github.com/ipld/go-ipld-prime/codec"
@@ -13,6 +14,9 @@ import (
 	cidlink "github.com/ipld/go-ipld-prime/linking/cid"
 	"github.com/ipld/go-ipld-prime/node/basicnode"
 	"github.com/ipld/go-ipld-prime/traversal"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/sluice-gateway/sluice/block"
 )
 
 // The codecs of plain JSON and CBOR, for which go-cid has no names.
@@ -28,62 +32,76 @@ var documentCodecs = map[uint64]codec.Decoder{
 	CodecJSON:   json.Decode,
 }
 
-func parseDocument(c cid.Cid, data []byte) (datamodel.Node, error) {
+// parsing lets one block's worth of documents be parsed at a time, since a
+// parsed one can take a hundred times its bytes. A small one does not wait.
+var parsing = semaphore.NewWeighted(block.MaxSize)
+
+const smallDocument = 8 << 10
+
+// withDocument parses a document for use, which must keep no part of it.
+func withDocument(ctx context.Context, c cid.Cid, data []byte, use func(datamodel.Node) error) error {
+	if weight := int64(min(len(data), block.MaxSize)); weight > smallDocument {
+		if err := parsing.Acquire(ctx, weight); err != nil {
+			return err
+		}
+		defer parsing.Release(weight)
+	}
 	builder := basicnode.Prototype.Any.NewBuilder()
 	if err := documentCodecs[c.Type()](builder, bytes.NewReader(data)); err != nil {
-		return nil, malformed(c, "cannot be decoded: %v", err)
+		return malformed(c, "cannot be decoded: %.200v", err)
 	}
-	return builder.Build(), nil
+	return use(builder.Build())
 }
 
 // DocumentAsJSON returns the block of a Document as DAG-JSON.
-func DocumentAsJSON(c cid.Cid, data []byte) ([]byte, error) {
-	document, err := parseDocument(c, data)
-	if err != nil {
-		return nil, err
-	}
+func DocumentAsJSON(ctx context.Context, c cid.Cid, data []byte) ([]byte, error) {
 	var text bytes.Buffer
-	if err := dagjson.Encode(document, &text); err != nil {
-		return nil, malformed(c, "cannot be written as DAG-JSON: %v", err)
-	}
-	return text.Bytes(), nil
+	err := withDocument(ctx, c, data, func(document datamodel.Node) error {
+		if err := dagjson.Encode(document, &text); err != nil {
+			return malformed(c, "cannot be written as DAG-JSON: %v", err)
+		}
+		return nil
+	})
+	return text.Bytes(), err
 }
 
-// readLinks fills in the links of a Document.
-func (n *Node) readLinks(c cid.Cid) error {
+// decodeDocument returns the node of a Document with its links, or with a flaw.
+func decodeDocument(c cid.Cid, data []byte) *Node {
+	n := decodePlain(c, data)
 	if c.Type() == CodecJSON || c.Type() == CodecCBOR {
+		return n
+	}
+	n.flaw = withDocument(context.Background(), c, data, func(document datamodel.Node) error {
+		links, err := traversal.SelectLinks(document)
+		if err != nil || len(links) > maxLinks {
+			return malformed(c, "has more than %d links, or some that cannot be read", maxLinks)
+		}
+		n.links = &linkIndex{cids: make([]cid.Cid, len(links))}
+		for i, link := range links {
+			n.links.cids[i] = link.(cidlink.Link).Cid
+		}
 		return nil
-	}
-	document, err := parseDocument(c, n.Data)
-	if err != nil {
-		return err
-	}
-	links, err := traversal.SelectLinks(document)
-	if err != nil || len(links) > maxLinks {
-		return malformed(c, "has more than %d links, or some that cannot be read", maxLinks)
-	}
-	n.Links = make([]Link, len(links))
-	for i, link := range links {
-		n.Links[i].CID = link.(cidlink.Link).Cid
-	}
-	return nil
+	})
+	return n
 }
 
 // descend follows path within a document, until it comes to a link or the
 // path ends or leads nowhere. It returns the link, if it came to one, and how
 // many segments it could follow.
-func descend(c cid.Cid, data []byte, path []string) (next cid.Cid, followed int, err error) {
-	value, err := parseDocument(c, data)
-	if err != nil {
-		return cid.Undef, 0, err
-	}
-	for i, segment := range path {
-		if value, err = value.LookupBySegment(datamodel.PathSegmentOfString(segment)); err != nil {
-			return cid.Undef, i, nil
+func descend(ctx context.Context, c cid.Cid, data []byte, path []string) (next cid.Cid, followed int, err error) {
+	err = withDocument(ctx, c, data, func(value datamodel.Node) error {
+		for _, segment := range path {
+			var missing error
+			if value, missing = value.LookupBySegment(datamodel.PathSegmentOfString(segment)); missing != nil {
+				break
+			}
+			followed++
+			if link, err := value.AsLink(); err == nil {
+				next = link.(cidlink.Link).Cid
+				break
+			}
 		}
-		if link, err := value.AsLink(); err == nil {
-			return link.(cidlink.Link).Cid, i + 1, nil
-		}
-	}
-	return cid.Undef, len(path), nil
+		return nil
+	})
+	return next, followed, err
 }

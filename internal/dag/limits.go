@@ -17,6 +17,9 @@ const (
 	repeatsPerLink   = 64
 	bytesPerFreeLink = 64
 	maxRemembered    = 1 << 16
+
+	// Sets of CIDs are charged for so many at a time.
+	setStep, setStepBytes = 1 << 10, 32 << 10
 )
 
 // A cidSet remembers CIDs by a hash that nobody outside can predict, and for
@@ -65,9 +68,9 @@ func (f *fuse) check(v *Visit, scope Scope) error {
 
 // cost is how many links a fuse counts for v.
 func (v *Visit) cost() int {
-	switch n, links := v.Node, len(v.follow); {
+	switch n, links := v.Node, v.end-v.next; {
 	case n.Kind == Shard: // a listing has a row for each link that it does not follow
-		return len(n.Links)
+		return n.NumLinks()
 	case v.inFile() && n.Size != v.size: // its parent got this link free by a lie
 		return links + 1
 	case n.Kind == File && links > 0 && n.Size/int64(links) >= bytesPerFreeLink:

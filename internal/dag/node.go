@@ -1,13 +1,9 @@
 package dag
 
 import (
-	"math"
 	"time"
 
 	"github.com/ipfs/go-cid"
-	unixfs "github.com/ipfs/go-unixfsnode/data"
-	dagpb "github.com/ipld/go-codec-dagpb"
-	cidlink "github.com/ipld/go-ipld-prime/linking/cid"
 )
 
 // A Kind is what a block stands for.
@@ -23,28 +19,20 @@ const (
 	Document // JSON, CBOR, DAG-JSON or DAG-CBOR
 )
 
-// A Link points from one block to another.
-type Link struct {
-	CID  cid.Cid
-	Name string
-	// Size is only declared: the bytes of a part of a file, and otherwise those
-	// of all the blocks below the link. It is 0 if unknown.
-	Size int64
-}
-
-// A Node is a decoded block.
+// A Node is a decoded block. It points into the block's bytes, and copies none.
 type Node struct {
 	Kind Kind
 	// Data is a file's bytes before those of its links, or a symlink's target.
 	Data []byte
 	// Size is a file's length.
 	Size    int64
-	Links   []Link
 	Mode    int64 // permission bits, or 0
 	ModTime time.Time
 
-	fanout int   // of a Shard
-	flaw   error // why it cannot be read as what it claims to be
+	block  []byte
+	links  *linkIndex // nil if it has none
+	fanout int        // of a Shard
+	flaw   error      // why it cannot be read as what it claims to be
 }
 
 // IsDirectory reports whether the node is a directory of either kind.
@@ -54,87 +42,38 @@ func (n *Node) IsDirectory() bool { return n.Kind == Directory || n.Kind == Shar
 // is still a block, and what links it has can be followed.
 func (n *Node) Flaw() error { return n.flaw }
 
-func decode(c cid.Cid, data []byte) *Node {
-	switch c.Type() {
-	case cid.Raw:
-		return &Node{Kind: File, Data: data, Size: int64(len(data))}
-	case cid.DagProtobuf:
-		return decodeProtobuf(c, data)
+// footprint is the memory that the node keeps alive.
+func (n *Node) footprint() int64 { return int64(cap(n.block)) + n.links.footprint() }
+
+// decodePlain returns the node of a block that is not dag-pb, without links.
+func decodePlain(c cid.Cid, data []byte) *Node {
+	if c.Type() == cid.Raw {
+		return &Node{Kind: File, Data: data, Size: int64(len(data)), block: data}
 	}
 	if _, ok := documentCodecs[c.Type()]; ok {
-		return &Node{Kind: Document, Data: data} // parsed only when it has to be
+		return &Node{Kind: Document, Data: data, block: data}
 	}
-	return &Node{}
+	return &Node{block: data}
 }
 
 func decodeProtobuf(c cid.Cid, data []byte) *Node {
-	builder := dagpb.Type.PBNode.NewBuilder()
-	if err := dagpb.DecodeBytes(builder, data); err != nil {
-		return &Node{flaw: malformed(c, "is not dag-pb: %v", err)}
+	n := &Node{block: data}
+	message, starts, err := scanNode(data)
+	switch {
+	case err != nil:
+		n.flaw = malformed(c, "is not dag-pb: %v", err)
+		return n
+	case len(starts) > maxLinks:
+		n.flaw = malformed(c, "has more than %d links", maxLinks)
+		return n
+	case len(starts) > 0:
+		n.links = &linkIndex{starts: starts}
 	}
-	pb := builder.Build().(dagpb.PBNode)
-	if pb.Links.Length() > maxLinks {
-		return &Node{flaw: malformed(c, "has more than %d links", maxLinks)}
+	if h, ok := scanHeader(message, len(starts)); ok {
+		n.readUnixFS(c, &h)
 	}
-	n := &Node{Links: make([]Link, 0, pb.Links.Length())}
-	for links := pb.Links.Iterator(); !links.Done(); {
-		_, l := links.Next()
-		link := Link{CID: l.Hash.Link().(cidlink.Link).Cid}
-		if l.Name.Exists() {
-			link.Name = l.Name.Must().String()
-		}
-		if l.Tsize.Exists() {
-			link.Size = max(l.Tsize.Must().Int(), 0)
-		}
-		n.Links = append(n.Links, link)
-	}
-	if pb.Data.Exists() {
-		if fs, err := unixfs.DecodeUnixFSData(pb.Data.Must().Bytes()); err == nil {
-			n.readUnixFS(c, fs)
-		}
+	if n.links != nil && n.links.offsets == nil {
+		n.indexEntries()
 	}
 	return n
-}
-
-func (n *Node) readUnixFS(c cid.Cid, fs unixfs.UnixFSData) {
-	if fs.Data.Exists() {
-		n.Data = fs.Data.Must().Bytes()
-	}
-	if fs.Mode.Exists() {
-		n.Mode = fs.Mode.Must().Int() & 0o777
-	}
-	if fs.Mtime.Exists() {
-		n.ModTime = time.Unix(fs.Mtime.Must().Seconds.Int(), 0)
-	}
-	switch fs.DataType.Int() {
-	case unixfs.Data_File, unixfs.Data_Raw:
-		n.Kind, n.flaw = File, n.readSizes(c, fs)
-	case unixfs.Data_Directory:
-		n.Kind = Directory
-	case unixfs.Data_HAMTShard:
-		n.Kind, n.flaw = Shard, n.readShard(c, fs)
-	case unixfs.Data_Symlink:
-		n.Kind = Symlink
-	}
-}
-
-// readSizes gives each link the number of file bytes below it. Each is checked
-// against the block that it points to when the walk gets there.
-func (n *Node) readSizes(c cid.Cid, fs unixfs.UnixFSData) error {
-	if sizes := int(fs.BlockSizes.Length()); sizes != len(n.Links) {
-		return malformed(c, "has %d links but %d block sizes", len(n.Links), sizes)
-	}
-	n.Size = int64(len(n.Data))
-	for sizes := fs.BlockSizes.Iterator(); !sizes.Done(); {
-		i, size := sizes.Next()
-		if size.Int() < 0 || size.Int() > math.MaxInt64/2-n.Size {
-			return malformed(c, "declares an impossible size")
-		}
-		n.Links[i].Size = size.Int()
-		n.Size += size.Int()
-	}
-	if fs.FileSize.Exists() && fs.FileSize.Must().Int() != n.Size {
-		return malformed(c, "declares %d bytes, but its parts add up to %d", fs.FileSize.Must().Int(), n.Size)
-	}
-	return nil
 }

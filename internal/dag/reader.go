@@ -10,16 +10,22 @@ import (
 	"github.com/sluice-gateway/sluice/block"
 )
 
-// A Reader reads the DAG for one response.
+// A Reader reads the DAG for one response. It must be closed.
 type Reader struct {
 	Source Source
 	Budget *Budget
+	// Client is who asks. The budget is shared fairly between clients.
+	Client string
+	// KeepsProof keeps the blocks on the way to a target, for Target.Proof.
+	KeepsProof bool
 	// DeniesBlock and DeniesPath, if set, forbid a block, and a path below a
 	// block. What is denied is not fetched.
 	DeniesBlock func(cid.Cid) bool
 	DeniesPath  func(root cid.Cid, path string) bool
 	// OnWait, if set, is called before a walk waits for the network.
 	OnWait func()
+
+	account account
 }
 
 // permit returns why v's block may not be read, or nil.
@@ -61,7 +67,7 @@ func (r *Reader) atHand(v *Visit) bool {
 		b, ok = r.Source.Cached(v.CID)
 	}
 	if ok {
-		v.Block, v.Node = b, decode(v.CID, b.Data())
+		v.Block, v.Node = b, r.Budget.nodes.decode(v.CID, b.Data())
 	}
 	return ok
 }
@@ -72,7 +78,7 @@ func (r *Reader) load(ctx context.Context, v *Visit, more Selection) error {
 		return err
 	}
 	if r.atHand(v) {
-		if v.via == nil && len(v.Node.Links) > 0 {
+		if v.via == nil && v.Node.NumLinks() > 0 {
 			v.cameWith(r.Source.Underway(more))
 		}
 		return nil
@@ -94,7 +100,7 @@ func (r *Reader) load(ctx context.Context, v *Visit, more Selection) error {
 	select {
 	case d := <-done:
 		if d.err == nil {
-			v.Block, v.Node = d.block, decode(v.CID, d.block.Data())
+			v.Block, v.Node = d.block, r.Budget.nodes.decode(v.CID, d.block.Data())
 			v.cameWith(d.bundle)
 		}
 		return d.err

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
 )
 
 // A Target is the block at the end of a path.
@@ -17,7 +19,8 @@ type Target struct {
 	Rest []string
 }
 
-// Proof returns the blocks that lead to the target, from the root on.
+// Proof returns the blocks that lead to the target, from the root on, if the
+// reader keeps them.
 func (t *Target) Proof() []*Visit {
 	proof := make([]*Visit, t.depth)
 	for v := t.parent; v != nil; v = v.parent {
@@ -35,6 +38,9 @@ func (r *Reader) Resolve(ctx context.Context, sel Selection) (*Target, error) {
 // ResolveBelow is like Resolve for a path that starts at a target, which takes
 // the place of the selection's root.
 func (r *Reader) ResolveBelow(ctx context.Context, t *Target, sel Selection) (*Target, error) {
+	if err := r.keep(t.Visit); err != nil { // the caller still has it
+		return nil, err
+	}
 	start := *t.Visit
 	start.via = nil // it was asked to bring something else
 	return r.resolve(ctx, &Target{Visit: &start, Roots: []cid.Cid{t.CID}}, sel)
@@ -69,8 +75,20 @@ func (r *Reader) resolve(ctx context.Context, t *Target, sel Selection) (*Target
 			t.Rest = sel.Path
 			return t, nil
 		}
+		if err := r.pass(next.parent); err != nil {
+			return nil, err
+		}
 		t.Visit, t.Roots[len(t.Roots)-1], sel.Path = next, next.CID, sel.Path[followed:]
 	}
+}
+
+// pass leaves a block on the path behind.
+func (r *Reader) pass(v *Visit) error {
+	if r.KeepsProof {
+		return r.keep(v)
+	}
+	v.Block, v.Node = block.Block{}, &Node{Kind: v.Node.Kind}
+	return nil
 }
 
 // step follows the path as far as the next entity, if it leads to one.
@@ -85,16 +103,15 @@ func (r *Reader) step(ctx context.Context, v *Visit, sel Selection) (next *Visit
 		}
 		return next, 1, nil
 	case Document:
-		c, followed, err := descend(v.CID, v.Node.Data, sel.Path)
+		c, followed, err := descend(ctx, v.CID, v.Node.Data, sel.Path)
 		if !c.Defined() {
 			return nil, followed, err
 		}
-		return v.child(Link{CID: c, Name: strings.Join(sel.Path[:followed], "/")}, 0), followed, nil
+		return v.child(Link{CID: c, Name: strings.Join(sel.Path[:followed], "/")}, true, 0), followed, nil
 	case Directory, Opaque:
-		for _, link := range v.Node.Links {
-			if link.Name == sel.Path[0] {
-				return v.child(link, 0), 1, nil
-			}
+		if i, ok := v.Node.find(sel.Path[0], true); ok {
+			link, _ := v.Node.link(i)
+			return v.child(link, true, 0), 1, nil
 		}
 	case File, Symlink:
 	}
@@ -104,16 +121,20 @@ func (r *Reader) step(ctx context.Context, v *Visit, sel Selection) (next *Visit
 // findInShards looks a name up in a HAMT, at the cost of one block a level.
 func (r *Reader) findInShards(ctx context.Context, shard *Visit, sel Selection) (*Visit, error) {
 	for used := 0; ; {
-		link, nowUsed, ok := shard.Node.bucket(sel.Path[0], used)
+		i, nowUsed, ok := shard.Node.bucket(sel.Path[0], used)
 		if !ok {
 			return nil, nil
 		}
-		next := shard.child(link, 0)
+		link, entry := shard.Node.link(i)
+		next := shard.child(link, entry, 0)
 		if !next.Part {
 			if next.Name != sel.Path[0] {
 				return nil, nil
 			}
 			return next, nil
+		}
+		if err := r.pass(shard); err != nil {
+			return nil, err
 		}
 		if err := r.load(ctx, next, sel); err != nil {
 			return nil, err

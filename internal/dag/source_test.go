@@ -80,6 +80,7 @@ func get(content *testbed.Content, c cid.Cid) (block.Block, error) {
 
 // read walks from root, for as long as each reports true.
 func read(ctx context.Context, r *Reader, root cid.Cid, plan Plan, each func(*Visit) bool) error {
+	defer r.Close()
 	target, err := r.Resolve(ctx, Selection{Root: root, Scope: ScopeBlock})
 	if err != nil {
 		return err
@@ -91,5 +92,7 @@ func read(ctx context.Context, r *Reader, root cid.Cid, plan Plan, each func(*Vi
 	}
 	return nil
 }
+
+var decode = newNodeCache().decode
 
 func always(*Visit) bool { return true }

@@ -35,10 +35,10 @@ type Visit struct {
 	offset   int64 // among its parent's bytes
 	from, to int64 // the wanted bytes of a file, counted within this block
 
-	// The links that the plan follows, and the visits made for them so far.
-	follow []branch
-	below  []*Visit
-	next   int
+	// The plan follows the links from next up to end; in a listing, these count
+	// only the links to shards. Below has the visits made for them so far.
+	next, end int
+	below     []*Visit
 
 	via   Bundle // brings this block and those below it, up to reach
 	reach int64
@@ -48,12 +48,6 @@ type Visit struct {
 	charged  int64 // against the budget
 	distance int64 // from the reader, when it was last looked at
 	dropped  bool
-}
-
-// A branch is a link to follow, and where it lies among its parent's bytes.
-type branch struct {
-	link   int
-	offset int64
 }
 
 // Bytes returns what this block itself holds of the wanted bytes of a file.
@@ -77,10 +71,9 @@ func (v *Visit) PathFrom(top *Visit) []string {
 }
 
 // child returns the visit for one of v's links, with what it inherits from v.
-func (v *Visit) child(link Link, offset int64) *Visit {
-	name, entry := v.Node.entryName(link)
+func (v *Visit) child(link Link, entry bool, offset int64) *Visit {
 	c := &Visit{
-		CID: link.CID, Name: name, Part: !entry,
+		CID: link.CID, Name: link.Name, Part: !entry,
 		parent: v, depth: v.depth + 1, size: link.Size, offset: offset, to: End,
 	}
 	if v.Node.Kind == File {
@@ -97,51 +90,64 @@ func (v *Visit) whole() bool { return v.from <= 0 && v.to >= v.size }
 
 func (v *Visit) inFile() bool { return v.Part && v.parent.Node.Kind == File }
 
+// hasMore reports whether v has links that are still to be followed.
+func (v *Visit) hasMore() bool { return v.next < v.end }
+
 // expand checks v's block against its place, and chooses the links to follow.
-func (p Plan) expand(v *Visit) error {
-	if p.Scope == ScopeBlock {
+func (w *walk) expand(v *Visit) error {
+	p := w.plan
+	if v.next, v.end, v.below = 0, 0, nil; p.Scope == ScopeBlock {
 		return nil
 	}
 	if err := p.check(v); err != nil {
 		return err
 	}
-	n := v.Node
-	if n.Kind == Document && p.Scope == ScopeAll {
-		if err := n.readLinks(v.CID); err != nil {
-			return err
+	if v.Node.Kind == Document && p.Scope == ScopeAll {
+		if v.Node = w.Budget.nodes.withLinks(v.CID, v.Node.block); v.Node.flaw != nil {
+			return v.Node.flaw
 		}
 	}
-	var offset int64
-	if n.Kind == File {
-		offset = int64(len(n.Data))
+	switch n := v.Node; {
+	case n.links == nil, p.UnixFS && n.Kind == Symlink:
+	case p.Scope == ScopeAll:
+		v.end = n.NumLinks()
+	case n.Kind == File:
+		v.next, v.end = n.links.within(v.from, v.to)
+	case n.Kind == Shard:
+		v.end = len(n.links.shards)
 	}
-	v.follow = nil
-	for i, link := range n.Links {
-		if p.follows(v, link, offset) {
-			v.follow = append(v.follow, branch{i, offset})
-		}
-		if n.Kind == File || p.Scope == ScopeAll {
-			offset += min(link.Size, End/2-offset)
-		}
-	}
-	v.below, v.next = make([]*Visit, len(v.follow)), 0
 	return nil
 }
 
-func (p Plan) follows(v *Visit, link Link, offset int64) bool {
-	n := v.Node
-	switch {
-	case p.Scope == ScopeAll:
-		return !p.UnixFS || n.Kind != Symlink
-	case n.Kind == File && link.Size == 0: // followed to see that it is empty
-		return v.from <= offset && offset <= v.to
-	case n.Kind == File:
-		return max(v.from, offset) < min(v.to, offset+link.Size)
-	case n.Kind == Shard:
-		_, entry := n.entryName(link)
-		return !entry
+// lists reports whether n is a shard whose entries are not followed.
+func (p Plan) lists(n *Node) bool { return n.Kind == Shard && p.Scope != ScopeAll }
+
+// branch makes the visit for the i-th link that v follows.
+func (p Plan) branch(v *Visit, i int) *Visit {
+	var offset int64
+	if n := v.Node; p.lists(n) {
+		i = int(n.links.shards[i])
+	} else if n.Kind != Document {
+		offset = n.links.offsets[i]
 	}
-	return false
+	link, entry := v.Node.link(i)
+	return v.child(link, entry, offset)
+}
+
+// made returns the visit for the i-th link that v follows, if there is one.
+func (v *Visit) made(i int) *Visit {
+	if i -= v.next; i < len(v.below) {
+		return v.below[i]
+	}
+	return nil
+}
+
+// put makes child the visit for the i-th link that v follows.
+func (v *Visit) put(i int, child *Visit) {
+	for i -= v.next; i >= len(v.below); {
+		v.below = append(v.below, nil)
+	}
+	v.below[i] = child
 }
 
 func (p Plan) check(v *Visit) error {

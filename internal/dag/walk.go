@@ -1,6 +1,7 @@
 package dag
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -15,6 +16,8 @@ type walk struct {
 	plan    Plan
 	visited cidSet // for Plan.Once
 	fuse    fuse
+	effort  effort
+	counted int           // CIDs in its sets that have been charged
 	links   int           // in the stack's blocks
 	arrival chan struct{} // wakes the reader
 
@@ -38,7 +41,7 @@ func (r *Reader) Walk(ctx context.Context, t *Target, plan Plan) iter.Seq2[*Visi
 		if plan.Scope == ScopeEntity && v.Node.Kind == File {
 			v.from, v.to = plan.Bytes.within(v.Node.Size)
 		}
-		err := plan.expand(v)
+		err := w.expand(v)
 		for v != nil && err == nil {
 			var repeat bool
 			if repeat, err = w.enter(v); err != nil {
@@ -57,11 +60,14 @@ func (r *Reader) Walk(ctx context.Context, t *Target, plan Plan) iter.Seq2[*Visi
 
 // enter makes v the block being read, and reports whether to pass over it.
 func (w *walk) enter(v *Visit) (repeat bool, err error) {
-	if len(v.follow) > 0 {
+	if v.hasMore() {
+		if err := w.keep(v); err != nil {
+			return false, err
+		}
 		w.mu.Lock()
 		w.stack = append(w.stack, v)
 		w.mu.Unlock()
-		if w.links += len(v.Node.Links); w.links > maxOpenLinks {
+		if w.links += v.Node.NumLinks(); w.links > maxOpenLinks {
 			return false, malformed(v.CID, "and the blocks above it have more than %d links", maxOpenLinks)
 		}
 	}
@@ -72,7 +78,13 @@ func (w *walk) enter(v *Visit) (repeat bool, err error) {
 		repeat, _ = w.visited.has(v)
 		w.visited.add(v, w.plan.Scope == ScopeAll || v.whole())
 	}
-	return repeat, w.fuse.check(v, w.plan.Scope)
+	if len(w.visited)+len(w.fuse.seen) >= w.counted+setStep {
+		w.counted += setStep
+		if err := w.Hold(setStepBytes); err != nil {
+			return false, err
+		}
+	}
+	return repeat, cmp.Or(w.fuse.check(v, w.plan.Scope), w.effort.check(v, w.plan))
 }
 
 // advance returns the next block once it has arrived, or nil at the end.
@@ -119,24 +131,20 @@ func (w *walk) take() *Visit {
 	w.awaited = nil
 	for len(w.stack) > 0 {
 		last := len(w.stack) - 1
-		if parent := w.stack[last]; parent.next < len(parent.follow) {
-			w.awaited = parent.at(parent.next)
-			parent.below[parent.next] = nil
-			parent.next++
+		if parent := w.stack[last]; parent.hasMore() {
+			if w.awaited = parent.made(parent.next); w.awaited == nil {
+				w.awaited = w.plan.branch(parent, parent.next)
+			}
+			if parent.next++; len(parent.below) > 0 {
+				parent.below[0], parent.below = nil, parent.below[1:]
+			}
 			break
 		}
-		w.links -= len(w.stack[last].Node.Links)
+		w.links -= w.stack[last].Node.NumLinks()
+		w.release(1)
 		w.stack[last], w.stack = nil, w.stack[:last]
 	}
 	return w.awaited
-}
-
-// at returns the visit for the i-th link that v follows.
-func (v *Visit) at(i int) *Visit {
-	if v.below[i] == nil {
-		v.below[i] = v.child(v.Node.Links[v.follow[i].link], v.follow[i].offset)
-	}
-	return v.below[i]
 }
 
 // await waits for v, and reads ahead meanwhile. The block that the reader
@@ -148,7 +156,7 @@ func (w *walk) await(ctx context.Context, v *Visit) error {
 	early := v.want
 	if v.Node == nil && early == nil { // not read ahead, or in vain
 		if v.err = nil; w.atHand(v) {
-			v.err = w.plan.expand(v)
+			v.err = w.expand(v)
 		} else {
 			wants = append(wants, w.request(v, false))
 		}
@@ -195,5 +203,6 @@ func (w *walk) close() {
 	w.drop(w.awaited)
 	w.resize(0)
 	w.trim()
+	w.release(len(w.stack))
 	w.stack, w.awaited, w.fresh = nil, nil, nil
 }

@@ -62,7 +62,8 @@ func depthFirst(content *testbed.Content, c cid.Cid, once bool, order []cid.Cid)
 	}
 	order = append(order, c)
 	data, _ := content.Block(c)
-	for _, link := range decode(c, data).Links {
+	for n, i := decode(c, data), 0; i < n.NumLinks(); i++ {
+		link, _ := n.link(i)
 		order = depthFirst(content, link.CID, once, order)
 	}
 	return order
@@ -108,8 +109,8 @@ func TestWalkKeepsOrderAndGivesEverythingBackHoweverItEnds(t *testing.T) {
 				t.Fatalf("got %d blocks and %v, want %d and %v", len(got), err, len(want), wantErr)
 			}
 			synctest.Wait()
-			if open, _, _ := source.counts(); open != 0 || r.Budget.Used() != 0 || r.Budget.readers.Load() != 0 {
-				t.Fatalf("left over: %d wants, %d bytes, %d readers", open, r.Budget.Used(), r.Budget.readers.Load())
+			if open, _, _ := source.counts(); open != 0 || r.Budget.Used() != 0 || len(r.Budget.claims.byClient) != 0 {
+				t.Fatalf("left over: %d wants, %d bytes, %d clients", open, r.Budget.Used(), len(r.Budget.claims.byClient))
 			}
 			if ending == "denied" && slices.ContainsFunc(source.wanted, r.DeniesBlock) {
 				t.Fatal("a denied block was fetched")
@@ -129,7 +130,7 @@ func TestRangeGivesItsBytesAndWantsNoOtherBlock(t *testing.T) {
 			var got []byte
 			visits := 0
 			err := read(context.Background(), r, file.CID, Plan{Scope: ScopeEntity, Bytes: Range{int64(from), int64(to)}, UnixFS: true}, func(v *Visit) bool {
-				if got, visits = append(got, v.Bytes()...), visits+1; v.Part && len(v.Node.Links) == 0 && len(v.Bytes()) == 0 {
+				if got, visits = append(got, v.Bytes()...), visits+1; v.Part && v.Node.NumLinks() == 0 && len(v.Bytes()) == 0 {
 					t.Errorf("%s lies outside the range", v.CID)
 				}
 				return true

@@ -37,7 +37,7 @@ func (w *walk) request(v *Visit, ahead bool) *Want {
 func (w *walk) deliver(v *Visit, want *Want, b block.Block, bundle Bundle, err error) {
 	var node *Node
 	if err == nil {
-		node = decode(want.CID, b.Data())
+		node = w.Budget.nodes.decode(want.CID, b.Data())
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -50,10 +50,10 @@ func (w *walk) deliver(v *Visit, want *Want, b block.Block, bundle Bundle, err e
 		v.cameWith(bundle)
 		w.settle(v)
 	}
-	if v != w.awaited && len(v.follow) > 0 {
+	if v != w.awaited && v.hasMore() {
 		w.fresh = append(w.fresh, v)
 	}
-	if v == w.awaited || len(v.follow) > 0 {
+	if v == w.awaited || v.hasMore() {
 		select {
 		case w.arrival <- struct{}{}:
 		default:
@@ -65,19 +65,16 @@ func (w *walk) deliver(v *Visit, want *Want, b block.Block, bundle Bundle, err e
 // If its declared size was a lie and there is no room for it, it is let go
 // until the reader gets there, and reading ahead stops short of it.
 func (w *walk) settle(v *Visit) bool {
-	v.err = w.plan.expand(v)
+	v.err = w.expand(v)
 	if v == w.awaited {
 		return true
 	}
-	actual := max(int64(len(v.Block.Data())+linkWeight*len(v.Node.Links)), minWeight)
-	declared := v.charged
-	w.discharge(v)
-	if actual <= declared || w.held+actual <= 2*w.span() {
-		if w.charge(v, actual) {
-			return true
-		}
+	more := max(v.Node.footprint(), minWeight) - v.charged
+	if (more <= 0 || w.held+more <= 2*w.span()) && w.charge(v, more) {
+		return true
 	}
-	v.Block, v.Node, v.follow, v.below = block.Block{}, nil, nil, nil
+	w.discharge(v)
+	v.Block, v.Node, v.next, v.end = block.Block{}, nil, 0, 0
 	v.err = errNoRoom
 	return false
 }

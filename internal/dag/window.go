@@ -17,6 +17,7 @@ const (
 type window struct {
 	size     int64
 	opened   bool     // whether it has ever been open
+	claim    *claim   // of its client, once it has been open
 	held     int64    // of the budget
 	consumed int64    // since the last review
 	waited   bool     // since the last review
@@ -43,26 +44,30 @@ func (w *walk) consume(v *Visit) {
 	n := max(int64(len(v.Block.Data())), minWeight)
 	w.consumed += n
 	w.slid += n
-	if v.distance = 0; len(v.follow) > 0 && w.size > 0 {
+	if v.distance = 0; v.hasMore() && w.size > 0 {
 		w.fresh = append(w.fresh, v)
 	}
 }
 
 func (w *walk) resize(size int64) {
 	switch {
-	case w.size == 0 && size > 0:
-		w.Budget.readers.Add(1)
+	case size == w.size:
+		return
+	case w.size == 0:
 		w.review = time.AfterFunc(reviewEvery, w.reviewWindow)
-	case w.size > 0 && size == 0:
-		w.Budget.readers.Add(-1)
+	case size == 0:
 		w.review.Stop()
 	}
-	w.Budget.windows.Add(size - w.size)
-	w.size = size
+	w.claim, w.size = w.Budget.claims.resize(w.Client, w.size, size), size
 }
 
 // span is how far ahead the walk may read now that others do too.
-func (w *walk) span() int64 { return min(w.size, w.Budget.share(w.size)) }
+func (w *walk) span() int64 {
+	if w.size == 0 {
+		return 0
+	}
+	return min(w.size, int64(float64(w.Budget.share(w.claim))*w.claim.walks.fraction(w.size)))
+}
 
 // reviewWindow takes back what a slow or stalled client does not need. It runs
 // on a timer, since the reader is then blocked in a write.

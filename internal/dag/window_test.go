@@ -7,6 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ipfs/go-cid"
+
 	"github.com/sluice-gateway/sluice/internal/testbed"
 )
 
@@ -21,9 +23,13 @@ var large = sync.OnceValues(func() (*testbed.Content, testbed.Node) {
 
 // download reads the large file on virtual time, and calls each for its n-th block.
 func download(t *testing.T, source *network, budget *Budget, each func(n int) bool) (roundTrips int) {
+	return downloadAs(t, "", source, budget, each)
+}
+
+func downloadAs(t *testing.T, client string, source *network, budget *Budget, each func(n int) bool) (roundTrips int) {
 	_, file := large()
 	start, n := time.Now(), 0
-	if err := read(t.Context(), &Reader{Source: source, Budget: budget}, file.CID, wholeFile, func(*Visit) bool { n++; return each(n) }); err != nil {
+	if err := read(t.Context(), &Reader{Source: source, Budget: budget, Client: client}, file.CID, wholeFile, func(*Visit) bool { n++; return each(n) }); err != nil {
 		t.Error(err)
 	}
 	return int(time.Since(start) / roundTrip)
@@ -104,6 +110,35 @@ func TestSlowReadersLeaveAQuickOneTheShareThatItNeeds(t *testing.T) {
 	})
 }
 
+func TestAClientWithManyDownloadsCrowdsOutOnlyItself(t *testing.T) {
+	content, _ := large()
+	synctest.Test(t, func(t *testing.T) {
+		const capacity = 64 << 20
+		budget := NewBudget(capacity)
+		var done atomic.Bool
+		var heavy sync.WaitGroup
+		for range 90 {
+			heavy.Go(func() {
+				source := newNetwork(content)
+				source.delay = func(cid.Cid) time.Duration { return 10 * roundTrip }
+				downloadAs(t, "heavy", source, budget, func(int) bool { return !done.Load() })
+			})
+		}
+		time.Sleep(3*reviewEvery + roundTrip/2)
+		alone := budget.Used()
+		trips := downloadAs(t, "light", newNetwork(content), budget, toTheEnd)
+		done.Store(true)
+		heavy.Wait()
+		// As one walk among 91 it would have two leaves, and take over 200 round trips.
+		if alone < capacity*2/3 || trips > 20 {
+			t.Errorf("one client held %d MiB alone, and another then took %d round trips", alone>>20, trips)
+		}
+		if budget.Used() != 0 || len(budget.claims.byClient) != 0 {
+			t.Errorf("left over: %d bytes, %d clients", budget.Used(), len(budget.claims.byClient))
+		}
+	})
+}
+
 func TestNeededBlockNeverWaitsOnTheBudget(t *testing.T) {
 	content, _ := large()
 	synctest.Test(t, func(t *testing.T) {
@@ -124,7 +159,7 @@ func TestStalledReaderGivesItsShareBackAndGoesOn(t *testing.T) {
 			if blocks = n; n == 100 {
 				before := budget.Used()
 				time.Sleep(3 * reviewEvery)
-				if after := budget.Used(); before < firstWindow || after != 0 || budget.readers.Load() != 0 {
+				if after := budget.Used(); before < firstWindow || after != 0 || budget.claims.clients.readers.Load() != 0 {
 					t.Errorf("it held %d bytes, and after stalling %d", before, after)
 				}
 			}

@@ -36,7 +36,7 @@ func TestNginxPassesRequestsOnUntouched(t *testing.T) {
 	const target = "/ipfs/bafkqaaa/a%2Fb//%2525%20c+d/./e/../%C3%A9?filename=a%26b"
 	got := get(t, nginx.URL+target, "Host", "example.com:8443", "Cache-Control", "only-if-cached",
 		"X-Forwarded-For", "forged", "X-Forwarded-Host", "forged", "X-Forwarded-Proto", "forged",
-		"Forwarded", "forged", "X-Request-Id", "forged")
+		"Forwarded", "forged", "X-Tenant", "forged", "X-Request-Id", "forged")
 	for _, want := range []string{
 		target + " HTTP/1.1\n", "\nHost: example.com:8443\n", "X-Forwarded-Host: example.com:8443\r", "X-Forwarded-Proto: http\r",
 		"X-Forwarded-For: 127.0.0.1\r", "X-Request-Id: " + got.Header.Get("X-Request-Id") + "\r", "Cache-Control: only-if-cached\r",

@@ -11,6 +11,7 @@ export const refusalReasons = {
   overload: ["Overload", "The queue stayed longer than the upstreams can clear in good time."],
   queue_full: ["Queue full", "The queue held GATEWAY_QUEUE_DEPTH actions."],
   queue_timeout: ["Waited too long", "No slot came free within GATEWAY_QUEUE_TIMEOUT."],
+  memory: ["Out of memory for responses", "Open responses held their whole part of GATEWAY_READAHEAD_MEMORY."],
   dns: ["Too many DNS look-ups", "Too many DNSLink names were being looked up at once."],
   search_lane: ["Too many searches", "The upstreams were already searching for too much content that they lack."],
   upstreams_paused: ["Upstreams paused", "Every upstream that could serve had asked for a pause."],

@@ -1,0 +1,136 @@
+package dag
+
+import (
+	"bytes"
+	"sort"
+
+	"github.com/ipfs/go-cid"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// A Link points from one block to another.
+type Link struct {
+	CID  cid.Cid
+	Name string
+	// Size is only declared: the bytes of a part of a file, and otherwise those
+	// of all the blocks below the link. It is 0 if unknown.
+	Size int64
+}
+
+// A linkIndex says where a block's links are. It holds none of the block's
+// bytes, and is shared by all who read the block.
+type linkIndex struct {
+	starts []uint32  // of each link in a dag-pb block
+	cids   []cid.Cid // the links of a document, instead
+	// offsets has the declared sizes added up, from the node's own bytes to its end.
+	offsets []int64
+	shards  []uint32 // the links that lead to further shards
+	empty   int      // links that declare no bytes of a file
+	named   int      // bytes of all names
+	sorted  bool     // by name, as the specification asks
+}
+
+// place turns the sizes of a file's parts into offsets.
+func (x *linkIndex) place(own int64, sizes []int64) {
+	x.offsets = append(make([]int64, 0, len(sizes)+1), own)
+	for i, size := range sizes {
+		if x.offsets = append(x.offsets, x.offsets[i]+size); size == 0 {
+			x.empty++
+		}
+	}
+}
+
+// indexEntries completes the index of a node that is not a sound file.
+func (n *Node) indexEntries() {
+	x := n.links
+	x.offsets, x.sorted = make([]int64, len(x.starts)+1), true
+	var last []byte
+	for i := range x.starts {
+		link := n.rawLink(i)
+		x.offsets[i+1] = x.offsets[i] + min(link.size, End/2-x.offsets[i])
+		x.sorted = x.sorted && bytes.Compare(last, link.name) <= 0
+		x.named, last = x.named+len(link.name), link.name
+	}
+}
+
+// footprint is the memory that the index takes.
+func (x *linkIndex) footprint() int64 {
+	const cidBytes = 64
+	if x == nil {
+		return 0
+	}
+	return int64(4*cap(x.starts) + cidBytes*len(x.cids) + 8*cap(x.offsets) + 4*cap(x.shards))
+}
+
+// NumLinks returns how many links the node has.
+func (n *Node) NumLinks() int {
+	if n.links == nil {
+		return 0
+	}
+	return len(n.links.starts) + len(n.links.cids)
+}
+
+// rawLink reads the i-th link of a dag-pb block, which has been checked.
+func (n *Node) rawLink(i int) rawLink {
+	field := n.block[n.links.starts[i]:]
+	_, tag := protowire.ConsumeVarint(field)
+	message, _ := protowire.ConsumeBytes(field[tag:])
+	link, _ := scanLink(message)
+	return link
+}
+
+// link returns the i-th link, and whether it is a directory entry, named as
+// such. Any other leads to more of the same node: a shard, or file bytes.
+func (n *Node) link(i int) (link Link, entry bool) {
+	if n.Kind == Document {
+		return Link{CID: n.links.cids[i]}, true
+	}
+	raw := n.rawLink(i)
+	_, link.CID, _ = cid.CidFromBytes(raw.hash)
+	if n.Kind == File {
+		link.Size, entry = n.declared(i)
+		return link, entry
+	}
+	name, entry := n.entryName(raw.name)
+	link.Name, link.Size = string(name), raw.size
+	return link, entry
+}
+
+// declared is link, for a caller that needs only the size.
+func (n *Node) declared(i int) (size int64, entry bool) {
+	switch n.Kind {
+	case Document:
+		return 0, true
+	case File:
+		return n.links.offsets[i+1] - n.links.offsets[i], false
+	}
+	raw := n.rawLink(i)
+	_, entry = n.entryName(raw.name)
+	return raw.size, entry
+}
+
+// find returns the first link that has a name, or only begins with it.
+func (n *Node) find(name string, whole bool) (i int, ok bool) {
+	count := n.NumLinks()
+	matches := func(i int) bool {
+		have := n.rawLink(i).name
+		return len(have) >= len(name) && string(have[:len(name)]) == name && (!whole || len(have) == len(name))
+	}
+	if count > 0 && n.links.sorted {
+		i = sort.Search(count, func(i int) bool { return string(n.rawLink(i).name) >= name })
+		return i, i < count && matches(i)
+	}
+	for i < count && !matches(i) {
+		i++
+	}
+	return i, i < count
+}
+
+// within returns the links of a file that hold its bytes from one offset up to
+// another. A link that declares none is included, to see that it is empty.
+func (x *linkIndex) within(from, to int64) (first, end int) {
+	count, at := len(x.starts), x.offsets
+	first = sort.Search(count, func(i int) bool { return at[i] >= from || from < to && at[i+1] > from })
+	end = sort.Search(count, func(i int) bool { return at[i+1] > to && (at[i] >= to || from >= to) })
+	return first, max(first, end)
+}

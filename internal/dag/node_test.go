@@ -1,0 +1,215 @@
+package dag
+
+import (
+	"bytes"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ipfs/go-cid"
+	unixfs "github.com/ipfs/go-unixfsnode/data"
+	dagpb "github.com/ipld/go-codec-dagpb"
+	cidlink "github.com/ipld/go-ipld-prime/linking/cid"
+
+	"github.com/sluice-gateway/sluice/internal/testbed"
+)
+
+var (
+	emptyLeaf     = cid.MustParse("bafkqaaa")
+	directoryData = []byte{0x08, 0x01}
+)
+
+func folder(content *testbed.Content, prefix string, count int) map[string]testbed.Node {
+	entries, file := map[string]testbed.Node{}, content.File([]byte("text"), testbed.Layout{})
+	for i := range count {
+		entries[fmt.Sprintf("%s%04d", prefix, i)] = file
+	}
+	return entries
+}
+
+func seedBlocks() (blocks [][]byte) {
+	content := testbed.NewContent()
+	data, entries := testbed.Random(1, 100), folder(content, "a", 12)
+	for _, c := range []cid.Cid{
+		content.File(data, testbed.Layout{Chunk: 30}).CID,
+		content.File(data, testbed.Layout{Chunk: 30, ProtoLeaves: true, V0: true}).CID,
+		content.File(data, testbed.Layout{ProtoLeaves: true}).CID,
+		content.Dir(entries).CID, content.Shard(entries, 8).CID, content.Symlink("a").CID,
+		content.Proto([]byte{0x08, 0x01, 0x38, 0xed, 0x03, 0x42, 7, 0x08, 9, 0x15, 1, 0, 0, 0}, testbed.ProtoLink{CID: emptyLeaf, TSize: 1 << 63}),
+	} {
+		block, _ := content.Block(c)
+		blocks = append(blocks, block, append([]byte{0x0a, 0}, block...), slices.Concat(block, block))
+	}
+	return blocks
+}
+
+func FuzzScanAgreesWithTheCodec(f *testing.F) {
+	for _, block := range seedBlocks() {
+		f.Add(block)
+	}
+	f.Fuzz(func(t *testing.T, block []byte) {
+		builder := dagpb.Type.PBNode.NewBuilder()
+		want := dagpb.DecodeBytes(builder, block)
+		data, starts, err := scanNode(block)
+		if len(starts) > maxLinks {
+			return
+		}
+		if (err == nil) != (want == nil) {
+			t.Fatalf("got %v, and the codec %v", err, want)
+		} else if err != nil {
+			return
+		}
+		pb, n := builder.Build().(dagpb.PBNode), &Node{block: block, links: &linkIndex{starts: starts}}
+		if int(pb.Links.Length()) != len(starts) || pb.Data.Exists() && !bytes.Equal(data, pb.Data.Must().Bytes()) {
+			t.Fatalf("got %d links of %d, and the data %x", len(starts), pb.Links.Length(), data)
+		}
+		for i := range starts {
+			theirs := pb.Links.Lookup(int64(i))
+			want := Link{CID: theirs.Hash.Link().(cidlink.Link).Cid}
+			if theirs.Name.Exists() {
+				want.Name = theirs.Name.Must().String()
+			}
+			if theirs.Tsize.Exists() {
+				want.Size = max(theirs.Tsize.Must().Int(), 0)
+			}
+			if got, _ := n.link(i); got != want {
+				t.Errorf("link %d is %v, want %v", i, got, want)
+			}
+		}
+	})
+}
+
+// The library refuses some messages that protobuf allows, such as those with
+// packed sizes, so only what it accepts is compared.
+func FuzzHeaderAgreesWithTheLibrary(f *testing.F) {
+	for _, block := range seedBlocks() {
+		data, _, _ := scanNode(block)
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, message []byte) {
+		h, ok := scanHeader(message, len(message))
+		fs, err := unixfs.DecodeUnixFSData(message)
+		if err != nil {
+			return
+		}
+		number := func(m unixfs.MaybeInt) int64 {
+			if !m.Exists() {
+				return 0
+			}
+			return m.Must().Int()
+		}
+		got := append([]int64{h.kind, h.fileSize, int64(h.hashType), int64(h.fanout), int64(h.mode)}, h.sizes...)
+		want := []int64{fs.DataType.Int(), number(&fs.FileSize), number(&fs.HashType), number(&fs.Fanout), number(&fs.Mode)}
+		for i := range fs.BlockSizes.Length() {
+			want = append(want, fs.BlockSizes.Lookup(i).Int())
+		}
+		if !ok || !slices.Equal(got, want) || h.hasFileSize != fs.FileSize.Exists() ||
+			fs.Data.Exists() && !bytes.Equal(h.data, fs.Data.Must().Bytes()) ||
+			fs.Mtime.Exists() && h.modTime.Unix() != fs.Mtime.Must().Seconds.Int() {
+			t.Errorf("got %v and %+v, want %v", ok, h, want)
+		}
+	})
+}
+
+func TestPackedSizesAreRead(t *testing.T) {
+	content := testbed.NewContent()
+	c := content.Proto([]byte{0x08, 0x02, 0x22, 3, 5, 0x80, 0x01}, testbed.ProtoLink{CID: emptyLeaf}, testbed.ProtoLink{CID: emptyLeaf})
+	data, _ := content.Block(c)
+	if n := decode(c, data); n.Kind != File || n.flaw != nil || n.Size != 5+128 {
+		t.Errorf("got %+v", n)
+	}
+}
+
+func TestFindGivesTheFirstLinkOfANameInAnyOrder(t *testing.T) {
+	content := testbed.NewContent()
+	for _, names := range [][]string{{}, {"", "a", "ab", "ab", "b"}, {"b", "ab", "a", "ab", ""}} {
+		var links []testbed.ProtoLink
+		for _, name := range names {
+			links = append(links, testbed.ProtoLink{Name: name, CID: emptyLeaf})
+		}
+		c := content.Proto(directoryData, links...)
+		data, _ := content.Block(c)
+		for _, name := range []string{"0", "a", "aa", "ab", "b", "c"} {
+			want := slices.Index(names, name)
+			if i, ok := decode(c, data).find(name, true); ok != (want >= 0) || ok && i != want {
+				t.Errorf("%q in %q: got %d and %v", name, names, i, ok)
+			}
+		}
+	}
+}
+
+// allocated returns the bytes that work allocates.
+func allocated(work func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return after.TotalAlloc - before.TotalAlloc
+}
+
+func TestANameIsLookedUpWithoutDecodingItsFolderAgain(t *testing.T) {
+	content := testbed.NewContent()
+	entries := folder(content, "", 4500)
+	for _, root := range []cid.Cid{content.Dir(entries).CID, content.Shard(entries, 1024).CID} {
+		r := &Reader{Source: newShelf(content), Budget: NewBudget(0)}
+		lookUp := func() {
+			for _, name := range []string{"0000", "2250", "4499"} {
+				if target, err := r.Resolve(t.Context(), Selection{Root: root, Path: []string{name}}); err != nil || target.CID != entries[name].CID {
+					t.Fatalf("%s: %v", name, err)
+				}
+			}
+		}
+		lookUp()
+		if each := allocated(func() {
+			for range 100 {
+				lookUp()
+			}
+		}) / 300; each > 4<<10 {
+			t.Errorf("%d bytes for each name", each)
+		}
+	}
+}
+
+func TestABlockIsDecodedOnceForAllWhoWantIt(t *testing.T) {
+	content, nodes := testbed.NewContent(), newNodeCache()
+	c := content.File(testbed.Random(1, 1<<16), testbed.Layout{ProtoLeaves: true}).CID
+	data, _ := content.Block(c)
+	var decoded atomic.Int64
+	var readers sync.WaitGroup
+	for range 50 {
+		readers.Go(func() {
+			own := bytes.Clone(data)
+			n := nodes.get(c, own, func(c cid.Cid, data []byte) *Node {
+				decoded.Add(1)
+				runtime.Gosched()
+				return decodeProtobuf(c, data)
+			})
+			if !bytes.Equal(n.Data, testbed.Random(1, 1<<16)) || &n.block[0] != &own[0] {
+				t.Error("the node does not lie in the reader's own copy")
+			}
+		})
+	}
+	readers.Wait()
+	if n := decoded.Load(); n > 5 { // one that comes just as a load ends may start another
+		t.Errorf("decoded %d times", n)
+	}
+}
+
+func TestManyFoldersTakeBoundedMemory(t *testing.T) {
+	content, nodes := testbed.NewContent(), newNodeCache()
+	data, _ := content.Block(content.Dir(folder(content, "", 4500)).CID)
+	for i := range 600 {
+		nodes.decode(content.Put(cid.DagProtobuf, fmt.Append(nil, i)), data)
+	}
+	nodes.nodes.CleanUp()
+	var kept int64
+	for n := range nodes.nodes.Values() {
+		kept += n.footprint()
+	}
+	if kept > nodeCacheSize || kept < nodeCacheSize/2 {
+		t.Errorf("%d bytes are kept", kept)
+	}
+}

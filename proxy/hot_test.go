@@ -1,0 +1,38 @@
+package proxy
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/testbed"
+)
+
+func TestRecipesAreBoundedInBytes(t *testing.T) {
+	var table hotTable
+	header, parts := make([]byte, 4<<10), make([]part, maxRecipeParts)
+	for i := range 8000 {
+		table.put(strconv.Itoa(i%6000), &recipe{header: header, parts: parts})
+	}
+	var bytes int
+	for key, r := range table.recipes {
+		bytes += r.footprint(key)
+	}
+	if bytes != table.bytes || bytes > maxRecipes || bytes < maxRecipes/2 {
+		t.Errorf("%d recipes take %d bytes, and count for %d", len(table.recipes), bytes, table.bytes)
+	}
+}
+
+func TestARecipeNeedsNoMoreMemoryThanOneBlock(t *testing.T) {
+	data := make([]byte, block.MaxSize/2)
+	b, err := block.New(testbed.NewContent().Put(cid.Raw, data), data)
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := piece{bytes: data[:64], from: b}
+	if r := new(recipe).add(p).add(p); r == nil || r.add(p) != nil {
+		t.Error("want a recipe of two halves of the largest block, and none of three")
+	}
+}
