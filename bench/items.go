@@ -89,9 +89,9 @@ func (k *stock) deep(folders int) item {
 	return it
 }
 
-// folder makes a directory of one block, and returns its files of 4 KiB by name.
-func (k *stock) folder(count int) []item {
-	const name = "%04d.json"
+// folder makes a directory of one block, and returns its 4,500 files of 4 KiB by name.
+func (k *stock) folder() []item {
+	const count, name = 4500, "%04d.json"
 	files, entries := many(count, 4*kib, k.file), map[string]testbed.Node{}
 	for i, file := range files {
 		entries[fmt.Sprintf(name, i)] = file.root

@@ -100,7 +100,7 @@ func (s *scene) judgeFiles(name string, all answers, seconds int) {
 func names(s *scene) {
 	const rate, seconds, cached = 1200, 8, 3000
 	k := newStock()
-	items := slices.Concat(k.folder(4500), k.folder(4500), k.folder(4500), k.folder(4500))
+	items := slices.Concat(k.folder(), k.folder(), k.folder(), k.folder())
 	rand.New(rand.NewPCG(1, 2)).Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 
 	s.part("names/load", func(s *scene) {

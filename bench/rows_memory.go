@@ -27,7 +27,7 @@ func allowedMiB(responses, blockSize int) target {
 func memory(s *scene) {
 	s.part("memory/listing", func(s *scene) {
 		k := newStock()
-		folder := item{path: path.Dir(k.folder(4500)[0].path) + "/", verify: discard}
+		folder := item{path: path.Dir(k.folder()[0].path) + "/", verify: discard}
 		v := s.start(s.plainOrigin(k.Content))
 		check(s.download(v, folder).err)
 		conns := make([]net.Conn, 6000)
