@@ -6,10 +6,17 @@
 # Prometheus on 9090, Grafana on 3000. Further GATEWAY_* settings go in .env.
 name: sluice
 
+# Docker keeps a container's log without bound, unless told otherwise.
+x-service: &service
+  restart: unless-stopped
+  logging:
+    driver: json-file
+    options: {max-size: 10m, max-file: "3"}
+
 services:
   nginx:
     image: nginx:1.28-alpine
-    restart: unless-stopped
+    <<: *service
     ports:
       - "${SLUICE_PORT:-80}:80"
     volumes:
@@ -22,14 +29,14 @@ services:
 
   gateway:
     build: .
-    restart: unless-stopped
+    <<: *service
     env_file:
       - path: .env
         required: false
-    environment:
+    environment: # this beats env_file, so each line must defer to .env itself
       GATEWAY_UPSTREAMS: ${GATEWAY_UPSTREAMS:-http://kubo:8080}
-      GATEWAY_CACHE_DIR: /var/cache/sluice
-      GATEWAY_TRUSTED_PROXIES: private # only these containers can reach port 8090
+      GATEWAY_CACHE_DIR: ${GATEWAY_CACHE_DIR:-/var/cache/sluice}
+      GATEWAY_TRUSTED_PROXIES: ${GATEWAY_TRUSTED_PROXIES:-private} # only these containers can reach port 8090
     ports:
       - "127.0.0.1:8091:8091"
     volumes:
@@ -44,15 +51,18 @@ services:
 
   kubo:
     image: ipfs/kubo:v0.40.1
-    restart: unless-stopped
+    <<: *service
+    # The image's own command never collects garbage.
+    command: [daemon, --migrate=true, --agent-version-suffix=docker, --enable-gc]
     environment:
       IPFS_PROFILE: server
     volumes:
       - kubo:/data/ipfs
+      - ./configs/compose/kubo-init.sh:/container-init.d/sluice.sh:ro
 
   prometheus:
     image: prom/prometheus:v3.5.0
-    restart: unless-stopped
+    <<: *service
     ports:
       - "127.0.0.1:9090:9090"
     volumes:
@@ -63,7 +73,7 @@ services:
 
   grafana:
     image: grafana/grafana:12.1.0
-    restart: unless-stopped
+    <<: *service
     environment:
       # Anyone on this machine may look, and there is no account to break into.
       GF_AUTH_ANONYMOUS_ENABLED: "true"
