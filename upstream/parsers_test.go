@@ -80,6 +80,7 @@ func TestRouterAnswersAreReadLenientlyAndWithinBounds(t *testing.T) {
 	}{
 		{`{"Other":[1],"Providers":[` + others + record(1) + "," + record(1) + "]}", false, 1},
 		{`{"Providers":null}`, false, 0},
+		{`{"Addrs":["/dns/a.example.com/https"]} {"Protocols":[],"Addrs":["/ip4/192.0.2.1/tcp/4001"]}`, true, 1},
 		{`{"Providers":[` + record(1) + `,{"Sch`, false, 1},
 		{strings.Join(many, "\n"), true, maxProviders},
 		{strings.Repeat(`{"Schema":"new"}`+"\n", 100_000) + record(1), true, 0},

@@ -57,7 +57,7 @@ func (r *Router) Providers(ctx context.Context, c cid.Cid) ([]*url.URL, error) {
 	res, err := r.client.do(ctx, call{
 		method: http.MethodGet,
 		path:   "/routing/v1/providers/" + cid.NewCidV1(c.Type(), c.Hash()).String(),
-		query:  "filter-protocols=" + gatewayProtocol,
+		query:  "filter-protocols=" + gatewayProtocol + ",unknown&filter-addrs=http,https",
 		accept: ndjsonType + ", application/json;q=0.9",
 	})
 	if errors.Is(err, block.ErrNotFound) {
@@ -78,14 +78,11 @@ func readProviders(r io.Reader, ndjson bool, onFound func()) (found []*url.URL, 
 		err = openProviderList(records)
 	}
 	for err == nil && len(found) < maxProviders && (ndjson || records.More()) {
-		var record struct {
-			Protocol         string // of the schemas that came before "peer"
-			Protocols, Addrs []string
-		}
+		var record providerRecord
 		err = records.Decode(&record)
 		if _, unknownSchema := errors.AsType[*json.UnmarshalTypeError](err); unknownSchema {
 			err = nil
-		} else if record.Protocol == gatewayProtocol || slices.Contains(record.Protocols, gatewayProtocol) {
+		} else if record.mayBeGateway() {
 			first := len(found) == 0
 			if found = appendGateway(found, record.Addrs); first && len(found) > 0 {
 				onFound()
@@ -100,6 +97,17 @@ func readProviders(r io.Reader, ndjson bool, onFound func()) (found []*url.URL, 
 		return found, nil
 	}
 	return nil, fmt.Errorf("malformed answer: %w", withoutAddresses(err))
+}
+
+type providerRecord struct {
+	Protocol         string // of the schemas that came before "peer"
+	Protocols, Addrs []string
+}
+
+// mayBeGateway leaves it to the addresses where the router knows no protocols,
+// as for a record from the DHT.
+func (r providerRecord) mayBeGateway() bool {
+	return r.Protocol == gatewayProtocol || slices.Contains(r.Protocols, gatewayProtocol) || r.Protocol == "" && len(r.Protocols) == 0
 }
 
 var errNoList = errors.New("no list of providers")
