@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"compress/gzip"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -16,11 +19,14 @@ import (
 )
 
 const (
-	dialTimeout   = 5 * time.Second
-	idleTimeout   = 90 * time.Second
-	maxHeaderSize = 64 << 10
-	maxRedirects  = 5
-	maxErrorBody  = 16 << 10 // read and dropped, to keep the connection
+	dialTimeout = 5 * time.Second
+	// lookupAllowance is added for a host name, since Go's timeout includes DNS,
+	// and a resolver sends a lost question again only after 5 s.
+	lookupAllowance = 7 * time.Second
+	idleTimeout     = 90 * time.Second
+	maxHeaderSize   = 64 << 10
+	maxRedirects    = 5
+	maxErrorBody    = 16 << 10 // read and dropped, to keep the connection
 )
 
 // HTTPOptions configure an HTTPStore or a Router.
@@ -34,6 +40,8 @@ type HTTPOptions struct {
 	// PublicOnly refuses to connect to loopback, private and link-local
 	// addresses, for a URL that came from a stranger.
 	PublicOnly bool
+	// RootCAs are the certificates to trust. Nil means the system's.
+	RootCAs *x509.CertPool
 }
 
 // A client makes requests below one base URL. It follows redirects itself,
@@ -52,10 +60,11 @@ func newClient(opts HTTPOptions) *client {
 }
 
 func newTransport(opts HTTPOptions) *http.Transport {
-	dialer, conns := &net.Dialer{Timeout: dialTimeout}, cmp.Or(opts.MaxConns, defaultCeiling)
+	dialer, conns := &net.Dialer{}, cmp.Or(opts.MaxConns, defaultCeiling)
 	transport := &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
-		DialContext:            dialer.DialContext,
+		DialContext:            dialWithin(dialer),
+		TLSClientConfig:        &tls.Config{RootCAs: opts.RootCAs, ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		ForceAttemptHTTP2:      true,
 		HTTP2:                  &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
 		TLSHandshakeTimeout:    dialTimeout,
@@ -70,6 +79,19 @@ func newTransport(opts HTTPOptions) *http.Transport {
 		transport.Proxy = nil // a proxy would dial for us, unguarded
 	}
 	return transport
+}
+
+// dialWithin gives each dial its time.
+func dialWithin(dialer *net.Dialer) func(ctx context.Context, network, address string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		timeout := dialTimeout
+		if _, err := netip.ParseAddrPort(address); err != nil {
+			timeout += lookupAllowance
+		}
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return dialer.DialContext(ctx, network, address)
+	}
 }
 
 // A call is one request below the base URL.

@@ -3,9 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -48,17 +46,9 @@ func parseHeaders(s string) (headers, error) {
 }
 
 func readHeadersFile(path string) (http.Header, error) {
-	file, err := os.Open(path)
+	text, err := readText(path, maxHeadersFile)
 	if err != nil {
 		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxHeadersFile+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(text) > maxHeadersFile {
-		return nil, fmt.Errorf("%s is larger than %d KiB", path, maxHeadersFile>>10)
 	}
 	header, bad := parseHeaderLines(strings.Split(string(text), "\n"))
 	if bad > 0 {

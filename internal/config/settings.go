@@ -67,6 +67,7 @@ type numberedSettings struct {
 	Rate        Rate           `env:"RATE" unset:"off" help:"Most requests in a span of time, as 200/m, 10/s or 5000/h."`
 	Headers     headers        `env:"HEADERS" unset:"none" help:"Headers sent with each request, as Name: value, Other-Name: value."`
 	HeadersFile string         `env:"HEADERS_FILE" unset:"none" help:"A file of such headers, one a line. SIGHUP reads it again."`
+	CAFile      string         `env:"CA_FILE" unset:"system" help:"A PEM file of the certificates that are trusted for this upstream, in place of the system's."`
 }
 
 // A variable is what the tags of one field say.

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -33,6 +34,7 @@ type Upstream struct {
 	user        *url.Userinfo
 	headers     http.Header
 	headersFile string
+	caFile      string
 }
 
 // A Rate caps requests over time. The zero Rate is no cap.
@@ -58,6 +60,14 @@ func (u Upstream) Header() (http.Header, error) {
 		maps.Copy(request.Header, fromFile)
 	}
 	return request.Header, nil
+}
+
+// RootCAs reads the certificates to trust. Nil means the system's.
+func (u Upstream) RootCAs() (*x509.CertPool, error) {
+	if u.caFile == "" {
+		return nil, nil
+	}
+	return readCAFile(u.caFile)
 }
 
 // upstreams returns those of GATEWAY_UPSTREAMS, then the numbered ones in order.
@@ -100,6 +110,12 @@ func (s numberedSettings) check(namePrefix string, values map[string]string) (fa
 			faults = append(faults, fault(namePrefix+"HEADERS_FILE", s.HeadersFile, err))
 		}
 	}
+	if u := s.URL.url; u != nil && u.Scheme != "https" && u.Scheme != "s3" && s.CAFile != "" {
+		faults = append(faults, fault(namePrefix+"URL", values["URL"], fmt.Errorf("want an https or s3 URL, since %sCA_FILE is set", namePrefix)))
+	}
+	if _, err := (Upstream{caFile: s.CAFile}).RootCAs(); err != nil {
+		faults = append(faults, fault(namePrefix+"CA_FILE", s.CAFile, err))
+	}
 	return faults
 }
 
@@ -115,6 +131,7 @@ func (s numberedSettings) upstream(general settings) Upstream {
 		user:        s.URL.url.User,
 		headers:     http.Header(s.Headers),
 		headersFile: s.HeadersFile,
+		caFile:      s.CAFile,
 	}
 }
 
