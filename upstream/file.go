@@ -29,6 +29,8 @@ type FileStore struct {
 type fileLayout interface {
 	// locate returns block.ErrNotFound if no file has the block.
 	locate(key string) (fileExtent, error)
+	// check returns why the files could not be read now.
+	check() error
 }
 
 type fileExtent struct {
@@ -77,6 +79,17 @@ func fileExists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
 }
+
+func canOpen(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// Check makes sure that this process may read the files. Its error names them.
+func (s *FileStore) Check(context.Context) error { return s.layout.check() }
 
 // Get implements Store.
 func (s *FileStore) Get(ctx context.Context, c cid.Cid) (block.Block, error) {

@@ -79,6 +79,15 @@ func (x *carIndex) locate(key string) (fileExtent, error) {
 	return fileExtent{path: x.paths[place.file], offset: place.offset, size: int64(place.size)}, nil
 }
 
+func (x *carIndex) check() error {
+	for _, path := range x.paths {
+		if err := canOpen(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (x *carIndex) addFile(i int) error {
 	path := x.paths[i]
 	info, err := os.Stat(path)

@@ -5,93 +5,95 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"path"
+	"regexp"
 	"strings"
 
-	"github.com/minio/minio-go/v7/pkg/s3utils"
+	"github.com/aws/smithy-go/encoding/httpbinding"
 )
+
+var (
+	s3BucketForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]$`)
+	s3AmazonHost = regexp.MustCompile(`(?:^|\.)s3(?:-fips)?[.-](?:dualstack\.)?([a-z]+(?:-[a-z]+)+-[0-9]+)\.(?:vpce\.)?amazonaws\.com(?:\.cn)?$`)
+)
+
+// s3KeyTransforms turn a block's name into its object's. They are named as in
+// the builds of go-ds-s3 that shard their keys.
+var s3KeyTransforms = map[string]func(name string) string{
+	"default":        func(name string) string { return name },
+	"suffix":         func(name string) string { return name + "/data" },
+	"next-to-last/2": func(name string) string { return name[len(name)-3:len(name)-1] + "/" + name },
+}
 
 // An s3Bucket says where objects are, and for which region to sign.
 type s3Bucket struct {
-	base   string // the URL of an object without its name
-	region string
+	name      string
+	prefix    string // empty, or with a slash at its end
+	transform string // one of s3KeyTransforms
+	root      string // the bucket's URL, with a slash at its end
+	region    string
 }
 
-func s3BucketAt(text string) (s3Bucket, error) {
-	name, prefix, err := s3ParseURL(text)
-	if err != nil {
-		return s3Bucket{}, err
-	}
-	endpoint, err := s3EndpointFromEnv()
-	if err != nil {
-		return s3Bucket{}, err
-	}
-	variable, region := s3Env("AWS_REGION", "AWS_DEFAULT_REGION")
-	if region == "" && endpoint != nil {
-		region = s3utils.GetRegionFromURL(*endpoint)
-	}
-	if region = cmp.Or(region, "us-east-1"); !s3RegionForm.MatchString(region) {
-		return s3Bucket{}, fmt.Errorf("%s is %.50q, which is not a region such as us-east-1", variable, region)
-	}
-	if endpoint == nil {
-		endpoint = s3AmazonEndpoint(name, region)
-	} else {
-		endpoint.Path += "/" + name
-	}
-	folder := strings.TrimSuffix(path.Join("/", endpoint.Path, prefix), "/") + "/"
-	return s3Bucket{base: endpoint.Scheme + "://" + endpoint.Host + s3utils.EncodePath(folder), region: region}, nil
+func (b s3Bucket) object(key string) string {
+	return b.prefix + s3KeyTransforms[b.transform](flatfsName(key))
+}
+
+func (b s3Bucket) url(key string) string {
+	return b.root + httpbinding.EscapePath(b.object(key), false)
 }
 
 // s3ParseURL never repeats text in an error, in case a key was put into it.
-func s3ParseURL(text string) (bucket, prefix string, err error) {
+func s3ParseURL(text string) (b s3Bucket, err error) {
 	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "s3" || u.Host == "" {
+		return b, errors.New("an S3 URL is s3://bucket or s3://bucket/prefix")
+	}
+	query := u.Query()
+	b.name, b.transform = u.Host, cmp.Or(query.Get("keyTransform"), "default")
+	b.prefix = strings.TrimLeft(path.Clean("/"+u.Path)+"/", "/")
+	query.Del("keyTransform")
 	switch {
-	case err != nil || u.Scheme != "s3" || u.Host == "":
-		return "", "", errors.New("an S3 URL is s3://bucket or s3://bucket/prefix")
 	case u.User != nil:
-		return "", "", errors.New("an S3 URL holds no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-	case u.Port() != "" || u.RawQuery != "" || u.Fragment != "":
-		return "", "", errors.New("an S3 URL holds only a bucket and a prefix: set AWS_ENDPOINT_URL and AWS_REGION for the rest")
+		err = errors.New("an S3 URL holds no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	case u.Port() != "" || len(query) > 0 || u.Fragment != "":
+		err = errors.New("an S3 URL holds only a bucket, a prefix and ?keyTransform=: set AWS_ENDPOINT_URL and AWS_REGION for the rest")
+	case s3KeyTransforms[b.transform] == nil:
+		err = errors.New("keyTransform is default, suffix or next-to-last/2")
+	case !s3BucketForm.MatchString(b.name):
+		err = fmt.Errorf("bucket %.70q: a name has 3 to 63 letters, digits, dots and dashes", b.name)
 	}
-	if err := s3utils.CheckValidBucketName(u.Host); err != nil {
-		return "", "", fmt.Errorf("bucket %.70q: %w", u.Host, err)
-	}
-	return u.Host, path.Clean("/" + u.Path), nil
+	return b, err
 }
 
-// s3EndpointFromEnv returns nil if none is set.
-func s3EndpointFromEnv() (*url.URL, error) {
-	variable, text := s3Env("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
-	if text == "" {
-		return nil, nil
+// locate sets the bucket's address and region.
+func (b *s3Bucket) locate(cfg s3Config) error {
+	if b.region = cfg.Region; !s3RegionForm.MatchString(b.region) {
+		return fmt.Errorf("AWS_REGION, AWS_DEFAULT_REGION or the profile gives %.50q, which is not a region such as us-east-1", b.region)
 	}
-	u, err := url.Parse(text)
+	setting, address := cfg.endpoint()
+	if address == "" {
+		b.root = s3AmazonRoot(b.name, b.region)
+		return nil
+	}
+	u, err := url.Parse(address)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || u.User != nil || u.RawQuery != "" {
-		return nil, fmt.Errorf("%s must be a URL such as https://s3.example.com, without credentials or a query", variable)
+		return fmt.Errorf("%s must be a URL such as https://s3.example.com, without credentials or a query", setting)
 	}
-	return u, nil
+	if match := s3AmazonHost.FindStringSubmatch(u.Hostname()); match != nil && cfg.env.Region == "" {
+		b.region = match[1]
+	}
+	b.root = u.Scheme + "://" + u.Host + httpbinding.EscapePath(path.Join("/", u.Path, b.name), false) + "/"
+	return nil
 }
 
-func s3AmazonEndpoint(bucket, region string) *url.URL {
+func s3AmazonRoot(bucket, region string) string {
 	host := "s3." + region + ".amazonaws.com"
 	if strings.HasPrefix(region, "cn-") {
 		host += ".cn"
 	}
 	// Such a name cannot be part of a host that Amazon's certificate covers.
 	if strings.ContainsAny(bucket, "._") || bucket != strings.ToLower(bucket) {
-		return &url.URL{Scheme: "https", Host: host, Path: "/" + bucket}
+		return "https://" + host + "/" + bucket + "/"
 	}
-	return &url.URL{Scheme: "https", Host: bucket + "." + host}
-}
-
-// s3Env returns the first of the variables that has a value, without the spaces
-// and quotes that an env file leaves around it.
-func s3Env(names ...string) (name, value string) {
-	for _, name := range names {
-		if value := strings.Trim(os.Getenv(name), " \t\r\n\"'"); value != "" {
-			return name, value
-		}
-	}
-	return "", ""
+	return "https://" + bucket + "." + host + "/"
 }

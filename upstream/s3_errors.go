@@ -3,6 +3,7 @@ package upstream
 import (
 	"cmp"
 	"encoding/xml"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,6 +17,9 @@ var (
 	s3CodeForm   = regexp.MustCompile(`^[A-Z][a-z][A-Za-z.]{1,48}$`)
 	s3RegionForm = regexp.MustCompile(`^[A-Za-z0-9_-]{1,40}$`)
 )
+
+// errS3Denied is the refusal that S3 also gives for a missing object.
+var errS3Denied = errors.New("access denied")
 
 // s3Failure consumes an answer that is no success, and says what it means.
 // S3's own message is left out, since it may repeat the request's credentials.
@@ -31,7 +35,9 @@ func s3Failure(res *http.Response, region string, signed bool) error {
 		return block.ErrNotFound
 	}
 	var err error = statusError(res.StatusCode)
-	if code != "" {
+	if res.StatusCode == http.StatusForbidden && (code == "AccessDenied" || code == "") {
+		err = fmt.Errorf("%w (%w)", err, errS3Denied)
+	} else if code != "" {
 		err = fmt.Errorf("%w (%s)", err, code)
 	}
 	if advice := s3Advice(res, code, region, signed); advice != "" {
@@ -62,8 +68,10 @@ func s3Advice(res *http.Response, code, region string, signed bool) string {
 		return "this machine's clock is wrong"
 	case res.StatusCode != http.StatusForbidden:
 		return ""
+	case !signed && res.Request.Method == http.MethodPut:
+		return "no AWS credentials were found"
 	case !signed:
-		return "the bucket is not public, and no AWS credentials were found"
+		return "no AWS credentials were found, and either the bucket is not public, or it lacks the block and may not be listed"
 	case code == "InvalidAccessKeyId", code == "SignatureDoesNotMatch":
 		return "the AWS credentials are wrong"
 	case res.Request.Method == http.MethodPut:

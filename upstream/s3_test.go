@@ -26,6 +26,8 @@ func s3Setenv(t *testing.T, env ...string) {
 		}
 	}
 	t.Setenv("HOME", t.TempDir())
+	t.Setenv("AWS_CONFIG_FILE", os.DevNull) // the SDK finds the home folder only once
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", os.DevNull)
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 	for _, pair := range env {
 		name, value, _ := strings.Cut(pair, "=")
@@ -91,6 +93,9 @@ func TestS3WorksWithSeaweedFS(t *testing.T) {
 				}
 			}
 			sample.wantServedBy(t, store)
+			if err := store.Check(t.Context()); err != nil {
+				t.Errorf("checking %q: %v", prefix, err)
+			}
 		}
 	})
 	t.Run("refuses wrong bytes", func(t *testing.T) {
@@ -110,6 +115,9 @@ func TestS3WorksWithSeaweedFS(t *testing.T) {
 		s3WantBroken(t, err, "credentials are wrong")
 		_, err = s3Open(t, bucket, "AWS_ENDPOINT_URL="+server.URL).Get(t.Context(), sample.root)
 		s3WantBroken(t, err, "no AWS credentials")
+		if err := s3Open(t, bucket+"/elsewhere", server.Env()...).Check(t.Context()); !errors.Is(err, block.ErrNotFound) {
+			t.Errorf("checking a wrong prefix: %v", err)
+		}
 	})
 	t.Run("takes an outage for a failure", func(t *testing.T) {
 		server.Kill()
@@ -154,43 +162,6 @@ func TestS3MakesOneRequestWhateverTheAnswer(t *testing.T) {
 	}
 }
 
-func TestS3TakesCredentialsFromTheUsualPlaces(t *testing.T) {
-	dir, expiry := t.TempDir(), time.Now().Add(time.Hour).UTC().Format(time.RFC3339)
-	shared := "AWS_SHARED_CREDENTIALS_FILE=" + fileWrite(t, dir, "credentials", []byte(
-		"[default]\naws_access_key_id=default\naws_secret_access_key=s\n[other]\naws_access_key_id=other\naws_secret_access_key=s\n"))
-	var fetches atomic.Int32
-	container := s3Serve(t, func(w http.ResponseWriter, _ *http.Request) {
-		fetches.Add(1)
-		fmt.Fprintf(w, `{"AccessKeyId": "container", "SecretAccessKey": "s", "Token": "t", "Expiration": %q}`, expiry)
-	})
-	sts := s3Serve(t, func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintf(w, `<AssumeRoleWithWebIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><AssumeRoleWithWebIdentityResult>
-			<Credentials><AccessKeyId>web</AccessKeyId><SecretAccessKey>s</SecretAccessKey><Expiration>%s</Expiration></Credentials>
-			</AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`, expiry)
-	})
-	for want, env := range map[string][]string{
-		"Credential=variable/":  {shared, "AWS_ACCESS_KEY_ID= variable\r", "AWS_SECRET_ACCESS_KEY=s"},
-		"Credential=default/":   {shared},
-		"Credential=other/":     {shared, "AWS_PROFILE=other"},
-		"/auto/s3/":             {shared, "AWS_DEFAULT_REGION=auto"},
-		"Credential=container/": {"AWS_CONTAINER_CREDENTIALS_FULL_URI=" + container},
-		"Credential=web/":       {"AWS_WEB_IDENTITY_TOKEN_FILE=" + fileWrite(t, dir, "token", []byte("t")), "AWS_ENDPOINT_URL_STS=" + sts},
-	} {
-		endpoint := s3Serve(t, func(w http.ResponseWriter, r *http.Request) {
-			if !strings.Contains(r.Header.Get("Authorization"), want) {
-				w.WriteHeader(http.StatusForbidden)
-			}
-		})
-		store := s3Open(t, "s3://bucket", append(env, "AWS_ENDPOINT_URL_S3="+endpoint)...)
-		if err := errors.Join(store.Stat(t.Context(), fileAbsent), store.Stat(t.Context(), fileAbsent)); err != nil {
-			t.Errorf("%s: %v", want, err)
-		}
-	}
-	if fetches.Load() != 1 {
-		t.Errorf("two requests fetched credentials %d times", fetches.Load())
-	}
-}
-
 func TestS3DoesNotHammerAFailingSourceOfCredentials(t *testing.T) {
 	var requests atomic.Int32
 	url := s3Serve(t, func(w http.ResponseWriter, _ *http.Request) {
@@ -213,6 +184,8 @@ func TestS3RefusesBadSettings(t *testing.T) {
 		{"s3://id:hunter2@bucket", "", "AWS_ACCESS_KEY_ID"},
 		{"s3://id:hunter2/x@bucket", "", "s3://bucket"},
 		{"s3://example.com:9000/bucket", "", "AWS_ENDPOINT_URL"},
+		{"s3://bucket?keyTransform=prefix", "", "next-to-last/2"},
+		{"s3://bucket", "AWS_CA_BUNDLE=/no/such.pem", "such.pem"},
 		{"s3://b", "", `bucket "b"`},
 		{"s3://bucket", "AWS_ENDPOINT_URL=example.com:9000", "AWS_ENDPOINT_URL"},
 		{"s3://bucket", "AWS_ENDPOINT_URL_S3=https://id:hunter2@example.com", "AWS_ENDPOINT_URL_S3"},

@@ -8,8 +8,11 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
+
+	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/internal/app"
 	"github.com/sluice-gateway/sluice/internal/config"
@@ -68,7 +71,15 @@ func check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return app.Check(ctx, cfg, os.Stdout)
+	var samples []cid.Cid
+	for _, arg := range os.Args[2:] {
+		c, err := cid.Decode(strings.Trim(strings.TrimPrefix(arg, "/ipfs/"), "/"))
+		if err != nil {
+			return fmt.Errorf("%q is not a CID: %w", arg, err)
+		}
+		samples = append(samples, c)
+	}
+	return app.Check(ctx, cfg, os.Stdout, samples...)
 }
 
 // health is for a container's health check, where there is no curl.

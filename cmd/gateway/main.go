@@ -21,7 +21,8 @@ const usage = `Sluice is an IPFS HTTP gateway that verifies every block.
 Usage:
   gateway          serve, as the variables below say
   gateway demo     serve sample content from built-in upstreams
-  gateway check    validate the settings and try each upstream
+  gateway check    validate the settings and try each upstream; CIDs after it
+                   try those that serve only what they pin
   gateway health   exit with 0 if the gateway that runs here is ready
   gateway version  print the version
   gateway help     print this text
@@ -43,7 +44,7 @@ func main() {
 	}
 	if len(args) == 2 && (args[1] == "-h" || args[1] == "--help") {
 		command = printHelp
-	} else if command == nil || len(args) > 1 {
+	} else if command == nil || len(args) > 1 && args[0] != "check" {
 		fmt.Fprintf(os.Stderr, "gateway: unknown command %q; run `gateway help`\n", args)
 		os.Exit(2)
 	}

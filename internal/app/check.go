@@ -2,12 +2,14 @@ package app
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"text/tabwriter"
@@ -22,9 +24,9 @@ import (
 	"github.com/sluice-gateway/sluice/upstream"
 )
 
-const checkTimeout = 10 * time.Second
+const checkTimeout = 20 * time.Second
 
-// emptyFile is the empty raw block. Any answer for it shows a store to be alive.
+// emptyFile is the empty raw block. Any answer for it shows a router to be alive.
 var emptyFile = cid.MustParse("bafkreihdwdcefgh4dqkjv67uzcmw7ojee6xedzdetojuzjevtenxquvyku")
 
 // A finding is one line of the report.
@@ -36,11 +38,12 @@ type finding struct {
 }
 
 // Check tries all that the settings name, and writes a line for each. It opens
-// no port and writes no cache, so it can run beside a gateway.
-func Check(ctx context.Context, cfg config.Config, out io.Writer) error {
+// no port and writes no cache, so it can run beside a gateway. The samples are
+// for upstreams that refuse all but what they hold: serving one, they pass.
+func Check(ctx context.Context, cfg config.Config, out io.Writer, samples ...cid.Cid) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	checks := checksFor(ctx, cfg)
+	checks := checksFor(ctx, cfg, samples)
 	findings := make([]finding, len(checks))
 	var done sync.WaitGroup
 	for i, check := range checks {
@@ -68,13 +71,13 @@ func Check(ctx context.Context, cfg config.Config, out io.Writer) error {
 	return fmt.Errorf("%d of %d checks failed", faults, len(findings))
 }
 
-func checksFor(ctx context.Context, cfg config.Config) (checks []func() finding) {
+func checksFor(ctx context.Context, cfg config.Config, samples []cid.Cid) (checks []func() finding) {
 	upstreams := cfg.Upstreams
 	if shared, err := url.Parse(cfg.Cache.Shared); err == nil && cfg.Cache.Shared != "" {
 		upstreams = append(upstreams[:len(upstreams):len(upstreams)], config.Upstream{Name: retriever.SharedName, URL: shared})
 	}
 	for _, u := range upstreams {
-		checks = append(checks, func() finding { return checkUpstream(ctx, cfg, u) })
+		checks = append(checks, func() finding { return checkUpstream(ctx, cfg, u, samples) })
 	}
 	for _, base := range cfg.Routers.URLs {
 		checks = append(checks, func() finding {
@@ -97,24 +100,51 @@ func checksFor(ctx context.Context, cfg config.Config) (checks []func() finding)
 	return checks
 }
 
-func checkUpstream(ctx context.Context, cfg config.Config, u config.Upstream) finding {
+func checkUpstream(ctx context.Context, cfg config.Config, u config.Upstream, samples []cid.Cid) finding {
 	f := finding{subject: "upstream " + u.Name, offers: "raw blocks"}
 	store, err := fleet.OpenStore(cfg, u)
 	if f.err = err; err != nil {
 		return f
 	}
 	defer store.Close()
-	if gateway, ok := store.(*upstream.HTTPStore); ok {
-		var formats []string
-		formats, f.roundTrip, f.err = gateway.Probe(ctx)
-		f.offers = strings.Join(formats, " and ")
-		return f
-	}
 	start := time.Now()
-	if _, err := store.Get(ctx, emptyFile); !errors.Is(err, block.ErrNotFound) {
-		f.err = err
+	switch store := store.(type) {
+	case *upstream.HTTPStore:
+		var formats []string
+		formats, f.roundTrip, f.err = store.Probe(ctx)
+		f.offers = strings.Join(formats, " and ")
+	case interface{ Check(context.Context) error }:
+		f.err = store.Check(ctx)
+		f.roundTrip = time.Since(start)
 	}
-	f.roundTrip = time.Since(start)
+	_, untrusted := errors.AsType[x509.UnknownAuthorityError](f.err)
+	switch {
+	case untrusted:
+		f.err = fmt.Errorf("%w; name its authority's certificate in GATEWAY_UPSTREAM_<i>_CA_FILE", f.err)
+	case u.Name == retriever.SharedName && errors.Is(f.err, block.ErrNotFound):
+		f.offers, f.err = "no blocks yet", nil
+	case errors.Is(f.err, upstream.ErrUnproven):
+		return trySamples(ctx, store, samples, f)
+	case f.err == nil && len(samples) > 0:
+		held := slices.DeleteFunc(slices.Clone(samples), func(c cid.Cid) bool { return store.Stat(ctx, c) != nil })
+		f.offers += fmt.Sprintf("; holds %d of %d CIDs", len(held), len(samples))
+	}
+	return f
+}
+
+// trySamples settles a finding that a working upstream could also have caused.
+func trySamples(ctx context.Context, store upstream.Store, samples []cid.Cid, f finding) finding {
+	if len(samples) == 0 {
+		f.err = fmt.Errorf("%w; name one that it holds: gateway check CID", f.err)
+	}
+	for _, c := range samples {
+		start := time.Now()
+		_, err := store.Get(ctx, c)
+		if _, inline := block.Inline(c); err == nil && !inline {
+			return finding{subject: f.subject, offers: "serves " + c.String(), roundTrip: time.Since(start)}
+		}
+		f.err = fmt.Errorf("%w, not even %s", f.err, c)
+	}
 	return f
 }
 

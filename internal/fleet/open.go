@@ -61,17 +61,21 @@ func Ceiling(cfg config.Config, u config.Upstream) int {
 
 // OpenStore returns the store for an upstream, by the scheme of its URL.
 func OpenStore(cfg config.Config, u config.Upstream) (Store, error) {
+	roots, err := u.RootCAs()
+	if err != nil {
+		return nil, err
+	}
 	switch u.URL.Scheme {
 	case "file":
 		return upstream.OpenFile(u.URL.Path)
 	case "s3":
-		return upstream.NewS3(upstream.S3Options{URL: u.URL.String(), MaxConns: Ceiling(cfg, u)})
+		return upstream.NewS3(upstream.S3Options{URL: u.URL.String(), MaxConns: Ceiling(cfg, u), RootCAs: roots})
 	}
 	header, err := u.Header()
 	if err != nil {
 		return nil, err
 	}
-	return upstream.NewHTTP(upstream.HTTPOptions{URL: u.URL, Header: header, MaxConns: Ceiling(cfg, u)}), nil
+	return upstream.NewHTTP(upstream.HTTPOptions{URL: u.URL, Header: header, MaxConns: Ceiling(cfg, u), RootCAs: roots}), nil
 }
 
 // Limit puts a LimitedStore around a store.

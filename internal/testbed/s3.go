@@ -10,7 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/minio/minio-go/v7/pkg/signer"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 )
 
 const (
@@ -119,7 +120,12 @@ func (s *S3) send(method, name string, body []byte) int {
 	}
 	req.Close = true
 	req.Header.Set("X-Amz-Content-Sha256", "UNSIGNED-PAYLOAD")
-	res, err := http.DefaultClient.Do(signer.SignV4(*req, s3KeyID, s3Secret, "", s3Region))
+	keys := aws.Credentials{AccessKeyID: s3KeyID, SecretAccessKey: s3Secret}
+	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
+	if signer.SignHTTP(ctx, keys, req, "UNSIGNED-PAYLOAD", "s3", s3Region, time.Now()) != nil {
+		return 0
+	}
+	res, err := http.DefaultClient.Do(req)
 	if err != nil {
 		return 0
 	}

@@ -1,0 +1,186 @@
+package upstream
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/endpointcreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/ssocreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
+)
+
+// errNoCredentials says that none are set up, as opposed to set up and broken.
+var errNoCredentials = errors.New("no AWS credentials")
+
+// An s3Config is what the AWS SDK makes of the variables and the shared files.
+type s3Config struct {
+	aws.Config
+	env     config.EnvConfig
+	profile config.SharedConfig
+}
+
+// s3LoadConfig contacts nobody.
+func s3LoadConfig(ctx context.Context) (c s3Config, err error) {
+	s3TidyEnv()
+	client := awshttp.NewBuildableClient().WithTimeout(s3RenewTimeout).WithTransportOptions(func(t *http.Transport) {
+		t.DisableKeepAlives, t.Proxy = true, proxyBeyondLink
+	})
+	c.Config, err = config.LoadDefaultConfig(ctx,
+		config.WithDefaultRegion("us-east-1"),
+		config.WithLogger(logging.Nop{}),
+		config.WithHTTPClient(client),
+		config.WithEndpointCredentialOptions(func(o *endpointcreds.Options) { o.HTTPClient = client }),
+		config.WithAssumeRoleCredentialOptions(func(o *stscreds.AssumeRoleOptions) {
+			if client, ok := o.Client.(*sts.Client); ok {
+				o.Client = sts.New(client.Options(), stsAtCommonEndpoint)
+			}
+		}),
+		config.WithWebIdentityRoleCredentialOptions(func(o *stscreds.WebIdentityRoleOptions) {
+			if client, ok := o.Client.(*sts.Client); ok {
+				o.Client = sts.New(client.Options(), stsAtCommonEndpoint)
+			}
+		}),
+		// When to ask, and to ask again, is up to s3Credentials.
+		config.WithRetryer(func() aws.Retryer { return aws.NopRetryer{} }),
+		config.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 0 }),
+	)
+	if missing, ok := errors.AsType[config.SharedConfigProfileNotExistError](err); ok {
+		return c, fmt.Errorf("AWS_PROFILE is %.50q, but the shared AWS files have no such profile, or cannot be read", missing.Profile)
+	} else if err != nil {
+		return c, fmt.Errorf("the AWS settings: %w", err)
+	}
+	for _, source := range c.ConfigSources {
+		switch source := source.(type) {
+		case config.EnvConfig:
+			c.env = source
+		case config.SharedConfig:
+			c.profile = source
+		}
+	}
+	if !c.env.Credentials.HasKeys() && os.Getenv("AWS_ACCESS_KEY_ID")+os.Getenv("AWS_SECRET_ACCESS_KEY") != "" {
+		return c, errors.New("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must be set together")
+	}
+	return c, nil
+}
+
+// stsAtCommonEndpoint makes up for the SDK, which builds its chain before it reads
+// AWS_ENDPOINT_URL, and so would send a token meant for another service to Amazon.
+func stsAtCommonEndpoint(o *sts.Options) {
+	if endpoint := os.Getenv("AWS_ENDPOINT_URL"); endpoint != "" && o.BaseEndpoint == nil {
+		o.BaseEndpoint = &endpoint
+	}
+}
+
+// s3TidyEnv takes off the spaces and quotes that an env file leaves around a
+// value. It does so in place, because the SDK reads the variables itself.
+func s3TidyEnv() {
+	for _, pair := range os.Environ() {
+		name, value, _ := strings.Cut(pair, "=")
+		if tidy := strings.Trim(value, " \t\r\n\"'"); tidy != value && strings.HasPrefix(name, "AWS_") {
+			_ = os.Setenv(name, tidy) // the name is a valid one
+		}
+	}
+}
+
+// proxyBeyondLink keeps a proxy from being asked for this machine's own role.
+func proxyBeyondLink(req *http.Request) (*url.URL, error) {
+	if addr, err := netip.ParseAddr(req.URL.Hostname()); err == nil && (addr.IsLinkLocalUnicast() || addr.Is6() && addr.IsPrivate()) {
+		return nil, nil
+	}
+	return http.ProxyFromEnvironment(req)
+}
+
+// rootCAs returns those of AWS_CA_BUNDLE or the profile, or nil for the system's.
+func (c s3Config) rootCAs() *x509.CertPool {
+	return c.HTTPClient.(*awshttp.BuildableClient).GetTransport().TLSClientConfig.RootCAs
+}
+
+// endpoint returns where S3 is if it is not Amazon's, and which setting says so.
+func (c s3Config) endpoint() (setting, address string) {
+	ofService, _, _ := c.profile.GetServiceBaseEndpoint(context.Background(), "S3")
+	for _, choice := range [][2]string{
+		{"AWS_ENDPOINT_URL_S3", os.Getenv("AWS_ENDPOINT_URL_S3")}, {"AWS_ENDPOINT_URL", c.env.BaseEndpoint},
+		{"the profile's endpoint_url", ofService}, {"the profile's endpoint_url", c.profile.BaseEndpoint},
+	} {
+		if choice[1] != "" {
+			return choice[0], choice[1]
+		}
+	}
+	return "", ""
+}
+
+// s3FetchKeys reads the settings afresh, so that keys rotated in a file are found.
+// It drops the SDK's errors, which may quote a secret, since clients read ours.
+func s3FetchKeys(ctx context.Context) (aws.Credentials, error) {
+	c, err := s3LoadConfig(ctx)
+	if err != nil {
+		return aws.Credentials{}, errors.New("the AWS settings can no longer be loaded")
+	}
+	keys, err := c.Credentials.Retrieve(ctx)
+	if err == nil {
+		return keys, nil
+	}
+	source := c.source()
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok && source != "" && s3CodeForm.MatchString(refusal.ErrorCode()) {
+		source += " (" + refusal.ErrorCode() + ")"
+	}
+	if source == "" {
+		return keys, errNoCredentials
+	}
+	return keys, fmt.Errorf("cannot get credentials from %s", source)
+}
+
+// source names where credentials should have come from, if anything is set up.
+// The SDK ends at instance metadata both when nothing is, and when it has passed
+// over a setting that it could not use.
+func (c s3Config) source() string {
+	is := func(kind aws.CredentialsProvider) bool { return aws.IsCredentialsProvider(c.Credentials, kind) }
+	switch {
+	case is(&stscreds.AssumeRoleProvider{}):
+		return "the role that the AWS profile assumes"
+	case is(&stscreds.WebIdentityRoleProvider{}):
+		return "the web identity token"
+	case is(&ssocreds.Provider{}):
+		return "the SSO session, which `aws sso login` renews"
+	case is(&processcreds.Provider{}):
+		return "the AWS profile's credential_process"
+	case is(&endpointcreds.Provider{}):
+		return "AWS_CONTAINER_CREDENTIALS_FULL_URI or _RELATIVE_URI"
+	case !is(&ec2rolecreds.Provider{}):
+		return "the AWS profile"
+	case c.env.SharedConfigProfile != "":
+		return "AWS_PROFILE, which has none, or from instance metadata"
+	case c.env.RoleARN != "":
+		return "AWS_ROLE_ARN, which needs AWS_WEB_IDENTITY_TOKEN_FILE"
+	case s3Unreadable(c.env.SharedCredentialsFile, config.DefaultSharedCredentialsFilename()):
+		return "the AWS credentials file, which cannot be read"
+	case s3Unreadable(c.env.SharedConfigFile, config.DefaultSharedConfigFilename()):
+		return "the AWS config file, which cannot be read"
+	}
+	return ""
+}
+
+// s3Unreadable reports whether a file that was named, or else one that is in the
+// usual place, cannot be opened.
+func s3Unreadable(named, usual string) bool {
+	if named != "" {
+		return canOpen(named) != nil
+	}
+	return fileExists(usual) && errors.Is(canOpen(usual), fs.ErrPermission)
+}
