@@ -22,6 +22,8 @@ type State struct {
 	EventsDropped                     uint64
 	// SharedDropped counts the blocks that did not reach the shared cache.
 	SharedDropped uint64
+	// FailingLists counts the lists whose present version cannot be used.
+	FailingLists int
 }
 
 // UpstreamState describes one upstream.
@@ -82,6 +84,7 @@ func (c stateCollector) Collect(ch chan<- prometheus.Metric) {
 		out.gauge("cache_capacity_bytes", "Most bytes in the cache, or 0 if the gateway does not bound it.", float64(cache.Capacity))
 	}
 	out.counter("cache_shared_dropped_total", "Blocks that were not written to the shared cache.", s.SharedDropped)
+	out.gauge("lists_failing", "Files and folders of lists whose present version cannot be used.", float64(s.FailingLists))
 	out.gauge("executors", "Executors in the pool.", float64(s.Executors))
 	out.gauge("executors_busy", "Executors that are running an action.", float64(s.BusyExecutors))
 	out.gauge("open_responses", "Open responses that need an upstream.", float64(s.OpenResponses))

@@ -84,6 +84,34 @@ func TestDenylistHoldsForCachedContentAndInsideArchives(t *testing.T) {
 	w.get(200, ipfs(hidden)+"/public")
 }
 
+func TestEmptyBlocksOnADenylistDenyNothing(t *testing.T) {
+	content := testbed.NewContent()
+	file, folder := text(content, ""), content.Dir(nil)
+	list := writeList(t, filepath.Join(t.TempDir(), "my.deny"), ipfs(file), ipfs(folder), "/ipfs/bafkqaaa")
+	w := startWorld(t, content, testbed.OriginOptions{}, "DENYLIST="+list)
+	w.get(200, "/ipfs/bafkqaaa")
+	if got := tarEntries(t, w.get(200, ipfs(w.Dir(entries{"file": file, "folder": folder}))+"?format=tar").Body); len(got) != 3 {
+		t.Errorf("the TAR holds %v", got)
+	}
+	if !strings.Contains(w.Log(), "still served") {
+		t.Errorf("no warning in %s", w.Log())
+	}
+}
+
+func TestABadLineShowsInAMetricUntilItIsMended(t *testing.T) {
+	list := writeList(t, filepath.Join(t.TempDir(), "my.deny"))
+	w := newWorld(t, "DENYLIST="+list)
+	for i, line := range []string{"/ipns/example.com", "oops", "/ipns/example.net"} {
+		writeList(t, list, line)
+		if w.Reload(); w.Metric("gateway_lists_failing") != float64(i%2) {
+			t.Errorf("%q: want %d failing", line, i%2)
+		}
+	}
+	if !strings.Contains(w.Log(), "my.deny: line 1") {
+		t.Errorf("the log does not name the file: %s", w.Log())
+	}
+}
+
 func TestDenylistHoldsForNames(t *testing.T) {
 	content := testbed.NewContent()
 	site := content.Dir(entries{"open": text(content, "open"), "shut": text(content, "shut"), "_redirects": text(content, "/side /shut 200")})

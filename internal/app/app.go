@@ -57,7 +57,11 @@ func Start(cfg config.Config, log *slog.Logger, version string) (_ *Gateway, err
 	if g.backend, err = openBackend(cfg, log, g.metrics, &g.closers); err != nil {
 		return nil, err
 	}
-	g.metrics.Watch(g.backend.state)
+	g.metrics.Watch(func() metrics.State {
+		state := g.backend.state()
+		state.FailingLists = g.lists.Failing()
+		return state
+	})
 
 	content, err := g.listen("GATEWAY_LISTEN", cfg.Listen)
 	if err != nil {
@@ -76,8 +80,11 @@ func Start(cfg config.Config, log *slog.Logger, version string) (_ *Gateway, err
 
 func openLists(cfg config.Config, log *slog.Logger) (*denylist.Lists, error) {
 	lists, err := denylist.Open(denylist.Options{Deny: cfg.Denylist, Allow: cfg.Allowlist, Log: log})
-	if err != nil {
-		return nil, fmt.Errorf("GATEWAY_DENYLIST or GATEWAY_ALLOWLIST: %w", err)
+	switch {
+	case errors.Is(err, denylist.ErrDenylist):
+		return nil, fmt.Errorf("GATEWAY_DENYLIST: %w", err)
+	case err != nil:
+		return nil, fmt.Errorf("GATEWAY_ALLOWLIST: %w", err)
 	}
 	return lists, nil
 }

@@ -19,9 +19,10 @@ var errChanging = errors.New("it changed while it was read")
 
 // A listFile follows one file, and keeps the last good table that it held.
 type listFile struct {
-	path  string
-	parse func(io.Reader) (*table, error)
-	table *table
+	path    string
+	parse   func(io.Reader) (*table, error)
+	table   *table
+	failing bool // the version last read at rest is not the one in force
 
 	read         stamp     // when it was last read at rest, well or not
 	seen         stamp     // at the last look
@@ -72,7 +73,7 @@ func (f *listFile) load(s stamp) error {
 			return errors.Join(err, fmt.Errorf("%s: %w", f.path, errChanging))
 		}
 	}
-	f.read, f.waitingSince = s, time.Time{}
+	f.read, f.waitingSince, f.failing = s, time.Time{}, err != nil
 	if err == nil {
 		f.table = t
 	}

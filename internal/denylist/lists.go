@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -15,6 +16,9 @@ import (
 )
 
 const pollInterval = 250 * time.Millisecond
+
+// ErrDenylist is in the errors of denylists, and not in those of the allowlist.
+var ErrDenylist = errors.New("bad denylist")
 
 // Options names the lists.
 type Options struct {
@@ -32,6 +36,7 @@ type Options struct {
 type Lists struct {
 	log     *slog.Logger
 	rules   atomic.Pointer[Rules]
+	failing atomic.Int64
 	stop    context.CancelFunc
 	watcher sync.WaitGroup
 
@@ -69,6 +74,14 @@ func (l *Lists) Current() *Rules {
 		return nil
 	}
 	return l.rules.Load()
+}
+
+// Failing counts the files and folders whose present version cannot be used.
+func (l *Lists) Failing() int {
+	if l == nil {
+		return 0
+	}
+	return int(l.failing.Load())
 }
 
 // Reload reads every file now. It returns, and does not log, what was wrong
@@ -117,12 +130,18 @@ func (l *Lists) poll() {
 
 func (l *Lists) update(insist bool, visit func(*listFile, stamp) error) error {
 	var errs []error
+	failing := 0
 	for _, s := range l.deny {
-		errs = append(errs, s.update(insist, visit))
+		if err := s.update(insist, visit); err != nil {
+			errs = append(errs, fmt.Errorf("%w: %w", ErrDenylist, err))
+		}
+		failing += s.failing()
 	}
 	if l.allow != nil {
 		errs = append(errs, l.allow.update(insist, visit))
+		failing += l.allow.failing()
 	}
+	l.failing.Store(int64(failing))
 	return errors.Join(errs...)
 }
 
@@ -139,7 +158,11 @@ func (l *Lists) publish() {
 	if old := l.rules.Load(); old != nil && old.allow == allow && slices.Equal(old.deny, deny) {
 		return
 	}
-	l.rules.Store(newRules(deny, allow))
+	rules := newRules(deny, allow)
+	l.rules.Store(rules)
+	if ignored := rules.ignored(); len(ignored) > 0 {
+		l.log.Warn("an empty block, file or folder is on a denylist, and is still served", "cids", ignored)
+	}
 
 	entries := 0
 	for _, t := range deny {

@@ -5,8 +5,6 @@ import (
 	"io"
 	"net/url"
 	"strings"
-
-	"github.com/ipfs/go-cid"
 )
 
 // parseDenylist reads the compact denylist format. Its first bad line is an error.
@@ -21,19 +19,22 @@ func parseDenylist(file io.Reader) (*table, error) {
 }
 
 func (t *table) addRule(number int, item, hints string) error {
-	item, negated := strings.CutPrefix(item, "!")
-	v := uint32(number) << 1
-	if !negated {
-		v |= 1
+	v := uint32(number)<<1 | 1
+	// The specification has only "!". Kubo and Rainbow read the other two alike.
+	if strings.IndexByte("!+-", item[0]) >= 0 {
+		item, v = item[1:], v&^1
+	}
+	if isPinListing(item, hints) {
+		hints = ""
 	}
 	var err error
-	switch {
+	switch item = contentPath(item); {
 	case strings.HasPrefix(item, "//"):
 		err = t.addDoubleHash(item[2:], v)
 	case strings.HasPrefix(item, "/"):
 		err = t.addPath(item, v)
 	default:
-		err = errors.New("a rule starts with /ipfs/, /ipns/ or //, and a header ends with ---")
+		err = errors.New("a rule starts with /ipfs/, /ipns/ or //, or is a CID or a URL with one; a header ends with ---")
 	}
 	if err != nil {
 		return err
@@ -74,27 +75,24 @@ func checkHints(hints string) error {
 		if word[0] == '#' {
 			break
 		}
-		if strings.IndexAny(word, ":=") < 1 || word[0] == '/' || word[0] == '!' {
+		if strings.IndexAny(word, ":=") < 1 || strings.IndexByte("/!+-", word[0]) >= 0 || contentPath(word) != word {
 			return errors.New("only hints such as key:value may follow a rule: write a space in a path as %20")
 		}
 	}
 	return nil
 }
 
-// parseAllowlist reads one root a line: CID, /ipfs/CID or /ipns/NAME.
+// parseAllowlist reads one root a line, in any spelling that contentPath knows.
 func parseAllowlist(file io.Reader) (*table, error) {
 	t := newTable()
 	return t, eachLine(newListReader(file), 0, t.addRoot)
 }
 
 func (t *table) addRoot(_ int, item, rest string) error {
-	if rest != "" && rest[0] != '#' {
+	if rest != "" && rest[0] != '#' && !isPinListing(item, rest) {
 		return errors.New("only a comment may follow a root")
 	}
-	if item[0] != '/' {
-		item = namespaceOf(item) + item
-	}
-	at, path, err := splitPath(item)
+	at, path, err := splitPath(contentPath(item))
 	if err != nil {
 		return err
 	}
@@ -103,14 +101,4 @@ func (t *table) addRoot(_ int, item, rest string) error {
 	}
 	t.entries[at.fingerprint(exact, "")] = 0
 	return nil
-}
-
-// namespaceOf says what a bare CID stands for: content, unless it is a key.
-func namespaceOf(text string) string {
-	if len(text) <= maxRootLength {
-		if c, err := cid.Decode(text); err == nil && c.Type() == cid.Libp2pKey {
-			return "/ipns/"
-		}
-	}
-	return "/ipfs/"
 }

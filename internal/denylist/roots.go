@@ -18,6 +18,8 @@ const (
 	shortestKey = 40
 )
 
+var dnsProfile = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false))
+
 // parseCID reads the root of an /ipfs path: a CID, or a multihash in base58.
 func parseCID(text string) (root, error) {
 	if key, ok := multihashOf(text); ok {
@@ -46,7 +48,7 @@ func nameRoot(name string) root {
 	}
 	name = strings.ToLower(strings.TrimSuffix(name, "."))
 	if strings.ContainsFunc(name, func(r rune) bool { return r >= 0x80 }) {
-		if ascii, err := idna.Lookup.ToASCII(name); err == nil {
+		if ascii, err := dnsProfile.ToASCII(name); err == nil {
 			name = ascii
 		}
 	}
@@ -79,7 +81,7 @@ func splitPath(text string) (at root, rest string, err error) {
 	if !ok {
 		parse = parseName
 		if tail, ok = strings.CutPrefix(text, "/ipns/"); !ok {
-			return root{}, "", errors.New("a path starts with /ipfs/ or /ipns/")
+			return root{}, "", errors.New("a path starts with /ipfs/ or /ipns/, or is a CID or a URL with one")
 		}
 	}
 	name, rest, _ := strings.Cut(tail, "/")

@@ -46,7 +46,7 @@ func (r *Rules) DeniesBlock(c cid.Cid) bool {
 			v = all
 		}
 	}
-	return v.denies()
+	return v.denies() && !isEmptyBlock(at)
 }
 
 // DeniesPath reports whether /ipfs/root/path is denied, before it is resolved.
@@ -56,7 +56,7 @@ func (r *Rules) DeniesPath(c cid.Cid, path string) bool {
 		return false
 	}
 	at := root{ipfsRoot, block.Key(c)}
-	return max(r.matchExact(at, c.Type(), path), r.matchPrefix(at, path)).denies()
+	return max(r.matchExact(at, c.Type(), path), r.matchPrefix(at, path)).denies() && !isEmptyBlock(at)
 }
 
 // HasPathRules reports whether DeniesPath can ever say more than DeniesBlock.

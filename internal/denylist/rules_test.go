@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"flag"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,6 +23,11 @@ const (
 	v1    = "bafybeihrw75yfhdx5qsqgesdnxejtjybscwuclpusvxkuttep6h7pkgmze"
 	v0    = "QmecDgNqCRirkc3Cjz9eoRBNwXGckJ9WvTdmY16HP88768"
 	other = "bafybeiefwqslmf6zyyrxodaxx4vwqircuxpza5ri45ws3y5a62ypxti42e"
+
+	emptyRaw    = "bafkreihdwdcefgh4dqkjv67uzcmw7ojee6xedzdetojuzjevtenxquvyku"
+	emptyFolder = "QmUNLLsPACCz1vLxQVkXqqLX5R1X345qqfHbsf67hvA3Nn"
+	emptyFile   = "QmbFMke1KXqnYyBBWxB74N4c5SBnJMVAiMNRcGu6x1AwQH"
+	emptyCBOR   = "bafyreigbtj4x7ip5legnfznufuopl4sg4knzc2cof6duas4b3q2fy6swua"
 
 	key36 = "k51qzi5uqu5dhmzyv3zac033i7rl9hkgczxyl81lwoukda2htteop7d3x0y1mf"
 	key32 = "bafzaajaiaejcaotjfs57kieazxny5japcmy5p2pgv2cic77tu6ogghttvurnrufx"
@@ -92,6 +99,11 @@ func TestRulesDenyWhatTheyNameAndNoMore(t *testing.T) {
 		{"hash of either spelling", modern(v0+"/a b", sha2) + ";" + legacy(v1+"/c%20d"), "$1/a b;$1/c d", "$1/a"},
 		{"legacy hash", legacy(v1 + "/"), "$1;$0", "/ipfs/" + rawV1},
 		{"legacy hash of a name", legacy("example.com/") + ";" + legacy(key32+"/"), "/ipns/example.com/a;/ipns/" + key58, "/ipns/example.net"},
+		{"exceptions as Kubo reads them", "$0/*;+$1/a;-$1/b", "$1/c", "$1/a;$1/b"},
+		{"IPLD", "/ipld/" + v1 + "/a", "$0/a", "$0"},
+		{"hyphens", "/ipns/ab--cd.bücher.example", "/ipns/ab--cd.xn--bcher-kva.example", ""},
+		{"empty blocks", "/ipfs/bafkqaaa;/ipfs/" + emptyRaw + ";/ipfs/" + emptyFolder + "/*;" + modern(emptyFile, sha2) + ";" + legacy(emptyCBOR+"/"),
+			"", "/ipfs/bafkqaaa;/ipfs/" + emptyRaw + ";/ipfs/" + emptyFolder + ";/ipfs/" + emptyFile + ";/ipfs/" + emptyCBOR},
 		{"hints", "$1/a status:451 why=court # case 1", "$1/a", "$1"},
 		// These hashes are examples in the specification.
 		{"published hashes", "//QmSju6XPmYLG611rmK7rEeCMFVuL6EHpqyvmEU6oGx3GR8;//gW813G35CnLsy7gRYYHuf63hrz71U1xoLFDVeV7actx6oX;" +
@@ -109,6 +121,32 @@ func TestRulesDenyWhatTheyNameAndNoMore(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestAnAddressMeansTheSameHoweverItIsPasted(t *testing.T) {
+	for plain, spellings := range map[string][]string{
+		"/ipfs/" + v1: {
+			v1, v0, v1 + " recursive", v0 + " direct my pin", v0 + "\tindirect", "ipfs://" + v1, "IPFS://" + v0 + "/", "ipfs://ipfs/" + v0, "/ipld/" + v1,
+			"https://gateway.ipfs.io/ipfs/" + v0 + "?filename=a/b", "http://" + v1 + ".ipfs.localhost:8080",
+		},
+		"/ipfs/" + v1 + "/ipfs/a b": {
+			v0 + "/ipfs/a%20b", "ipfs://" + v1 + "/ipfs/a%20b#top", "https://example.com/ipfs/" + v1 + "/ipfs/a%20b", "https://" + v1 + ".ipfs.example.com/ipfs/a%20b",
+		},
+		"/ipns/" + key36:        {key36, key58, "ipns://" + key32, "https://" + key36 + ".ipns.example.com/"},
+		"/ipns/my-site.example": {"ipns://my-site.example", "https://example.com/ipns/my-site.example/", "https://my--site-example.ipns.example.com"},
+	} {
+		want := mustParse(t, strings.ReplaceAll(plain, " ", "%20")).deny[0].entries
+		for _, line := range spellings {
+			if !maps.Equal(mustParse(t, line).deny[0].entries, want) {
+				t.Errorf("%q is not read as %q", line, plain)
+			}
+			allow, err := parseAllowlist(strings.NewReader(line))
+			if isRoot := strings.Count(plain, "/") == 2; (err == nil) != isRoot ||
+				isRoot && !slices.Equal(slices.Collect(maps.Keys(allow.entries)), slices.Collect(maps.Keys(want))) {
+				t.Errorf("%q in an allowlist: %v", line, err)
+			}
+		}
 	}
 }
 
@@ -182,8 +220,12 @@ func TestAListReadsTheSameHoweverItIsSaved(t *testing.T) {
 func TestABadLineIsReportedWithItsNumber(t *testing.T) {
 	for _, test := range []struct{ list, line, want string }{
 		{"$1;;/ipfs/nonsense", "3", "not a valid CID"},
-		{"name: a;---;# c;" + v1, "4", "starts with /ipfs/"},
-		{"$1\r;$1\r;/ipld/x\r;", "3", "starts with /ipfs/"},
+		{"name: a;---;# c;" + v1[:40], "4", "starts with /ipfs/"},
+		{"https://example.com/page", "1", "a URL with one"},
+		{"- $1", "1", "starts with /ipfs/"},
+		{v1 + " ipfs://" + v0, "1", "only hints"},
+		{"$1/go direct", "1", "%20"},
+		{"$1\r;$1\r;/ipdl/x\r;", "3", "starts with /ipfs/"},
 		{"$1/my file.txt", "1", "%20"},
 		{"$1 $0", "1", "only hints"},
 		{"$1/100%", "1", "%25"},
@@ -242,6 +284,7 @@ func TestPlainAndLegacyRulesAreCheckedWithoutAllocating(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(short.Replace("version: 1;---;$1/a%20* k:v;!$0;/ipns/"+key36+";"+legacy("a/")+";"+modern("a", multihash.BLAKE3)), "example.com")
 	f.Add(v1+"\r/ipns/example.com # c", key58)
+	f.Add("+ipfs://"+v1+"/a?b\nhttps://a-b.ipns.example.com\n"+v0+" recursive", "a.b")
 	f.Fuzz(func(t *testing.T, text, name string) {
 		if allow, err := parseAllowlist(strings.NewReader(text)); err == nil && len(allow.entries) == 0 && newRules(nil, allow).AllowsName(name) {
 			t.Error("an empty allowlist allows a name")

@@ -74,6 +74,19 @@ func (s *source) list() ([]string, error) {
 	return paths, err
 }
 
+// failing counts the files that cannot be used, and a folder that cannot be listed.
+func (s *source) failing() (n int) {
+	if s.fault != "" {
+		n++
+	}
+	for _, f := range s.files {
+		if f.failing {
+			n++
+		}
+	}
+	return n
+}
+
 // tables returns the good tables in the order of their files' names.
 func (s *source) tables() []*table {
 	var tables []*table
