@@ -10,6 +10,9 @@ import (
 // reports whether they have decided the answer.
 func (x *exchange) conditions(rep representation) (done bool, err error) {
 	header := x.r.Header
+	if x.address.name != "" { // it may now lead to another file, of any date
+		rep.modified = time.Time{}
+	}
 	failed := modifiedSince(header.Get("If-Unmodified-Since"), rep.modified) > 0
 	if tags := header["If-Match"]; tags != nil {
 		failed = !matchesAny(tags, rep.etag, true)

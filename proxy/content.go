@@ -101,7 +101,7 @@ func (x *exchange) checkAllowed() error {
 func (x *exchange) open() (site dag.Selection, err error) {
 	site = dag.Selection{Root: x.address.cid, Scope: dag.ScopeBlock}
 	if name := x.address.name; name != "" {
-		resolved, err := x.opts.Names.Resolve(x.r.Context(), name, x.checkName)
+		resolved, err := x.resolver(x.r).Resolve(x.r.Context(), name, x.checkName)
 		if err != nil {
 			return site, err
 		}
@@ -110,7 +110,7 @@ func (x *exchange) open() (site dag.Selection, err error) {
 	client := x.clientOf(x.r)
 	x.session = x.opts.Blocks.Open(x.r.Context(), retriever.Request{
 		Root: site.Root, ID: x.id, Client: client,
-		CachedOnly: strings.Contains(strings.ToLower(x.r.Header.Get("Cache-Control")), "only-if-cached"),
+		CachedOnly: onlyIfCached(x.r),
 	})
 	x.reader = dag.Reader{Source: x.session, Budget: x.opts.Budget, Client: client, OnWait: x.flush}
 	if x.rules != nil {
@@ -122,6 +122,17 @@ func (x *exchange) open() (site dag.Selection, err error) {
 		}
 	}
 	return site, nil
+}
+
+func onlyIfCached(r *http.Request) bool {
+	return strings.Contains(strings.ToLower(strings.Join(r.Header["Cache-Control"], ",")), "only-if-cached")
+}
+
+func (h *Handler) resolver(r *http.Request) *names.Resolver {
+	if onlyIfCached(r) {
+		return h.opts.Names.CachedOnly()
+	}
+	return h.opts.Names
 }
 
 func (x *exchange) checkName(name names.Name, path []string) error {

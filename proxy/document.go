@@ -106,7 +106,7 @@ func (x *exchange) serveRecord() error {
 	if err := x.checkName(a.name, nil); err != nil {
 		return err
 	}
-	record, err := x.opts.Names.Record(x.r.Context(), a.name)
+	record, err := x.resolver(x.r).Record(x.r.Context(), a.name)
 	if err != nil {
 		return err
 	}

@@ -56,7 +56,7 @@ func diagnose(err error) (status int, advice string, retryAfter time.Duration) {
 		return statusClientLeft, "", 0
 	case errors.Is(err, dag.ErrDenied):
 		return http.StatusGone, "The operator of this gateway has chosen not to serve this.", 0
-	case errors.Is(err, dag.ErrNotCached):
+	case errors.Is(err, dag.ErrNotCached), errors.Is(err, names.ErrNotCached):
 		return http.StatusPreconditionFailed, "Ask again without Cache-Control: only-if-cached to have it fetched.", 0
 	case errors.Is(err, dag.ErrNoLink):
 		return http.StatusNotFound, "Check the path: names are case-sensitive.", 0

@@ -111,7 +111,7 @@ func (h *Handler) servesDNSLink(r *http.Request, host string) bool {
 	if strings.HasPrefix(r.URL.Path, "/ipfs/") || strings.HasPrefix(r.URL.Path, "/ipns/") {
 		return h.opts.Names.HasLink(r.Context(), names.Name(name)) // these must outlast a fault of DNS
 	}
-	_, err := h.opts.Names.Resolve(r.Context(), names.Name(name), func(names.Name, []string) error { return nil })
+	_, err := h.resolver(r).Resolve(r.Context(), names.Name(name), func(names.Name, []string) error { return nil })
 	return !errors.Is(err, block.ErrNotFound)
 }
 

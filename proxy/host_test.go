@@ -123,3 +123,36 @@ func TestDNSFaultLeavesContentPathsOfAWildcardHostAlone(t *testing.T) {
 	w.get(200, ipfs(w.text("text")), host).is("text")
 	w.get(502, "/", host)
 }
+
+func TestDNSLinkIsCachedForTheTTLOfItsRecord(t *testing.T) {
+	content := testbed.NewContent()
+	dns := namestest.StartDNS(t, map[string][]string{"_dnslink.ab--cd.eth.": {"dnslink=" + text(content, "text").CID.String()}})
+	w := startWorld(t, content, testbed.OriginOptions{}, "DNS_SERVER="+namestest.StartDNS(t, nil).Addr+",eth="+dns.Addr, "SUBDOMAIN_HOSTS=example.com")
+	if control := w.get(200, "/ipns/ab--cd.eth").is("text").Header.Get("Cache-Control"); control < "public, max-age=270" || control > "public, max-age=300" {
+		t.Errorf("Cache-Control is %q", control)
+	}
+	w.get(200, "/", "Host: ab----cd-eth.ipns.example.com").is("text")
+}
+
+func TestOnlyIfCachedResolvesNoName(t *testing.T) {
+	const cached = "Cache-Control: only-if-cached"
+	content := testbed.NewContent()
+	root := ipfs(text(content, "text"))
+	key, record := sign(t, root, time.Hour)
+	dns := namestest.StartDNS(t, map[string][]string{"_dnslink.www.example.com.": {"dnslink=" + root}})
+	w := startWorld(t, content, testbed.OriginOptions{Records: map[string][]byte{key.String(): record}}, "DNS_SERVER="+dns.Addr, "DNSLINK_HOSTS=*.example.com")
+	paths := []string{"/ipns/" + key.String(), "/ipns/" + key.String() + "?format=ipns-record", "/ipns/www.example.com"}
+	w.get(200, root)
+	w.origin.ResetStats()
+	w.get(412, "/", cached, "Host: www.example.com")
+	for _, path := range paths {
+		w.ask("HEAD", 412, path, cached)
+	}
+	if asked := w.origin.Stats().Requests; asked != 0 || dns.Queries.Load() != 0 {
+		t.Errorf("%d requests to the upstream, and %d DNS queries", asked, dns.Queries.Load())
+	}
+	for _, path := range paths {
+		w.get(200, path)
+		w.get(200, path, cached)
+	}
+}

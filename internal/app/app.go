@@ -100,9 +100,11 @@ func (g *Gateway) listen(variable, address string) (net.Listener, error) {
 
 func (g *Gateway) serveContent(l net.Listener) {
 	cfg, blocks := g.cfg, g.backend.blocks
+	resolver := names.New(names.Options{Records: blocks.Records, Fixed: cfg.DNSLinkMap, DNSServers: cfg.DNSServers, Log: g.log})
+	g.onClose(func(context.Context) { resolver.Close() })
 	handler := proxy.New(proxy.Options{
 		Blocks: blocks, Budget: g.backend.budget, Lists: g.lists, Metrics: g.metrics, Log: g.log,
-		Names:          names.New(names.Options{Records: blocks.Records, Fixed: cfg.DNSLinkMap, DNSServer: cfg.DNSServer}),
+		Names:          resolver,
 		SubdomainHosts: cfg.SubdomainHosts,
 		DNSLinkHosts:   slices.AppendSeq(slices.Clone(cfg.DNSLinkHosts), maps.Keys(cfg.DNSLinkMap)),
 		TrustedProxies: cfg.TrustedProxies,

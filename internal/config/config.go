@@ -41,8 +41,9 @@ type Config struct {
 	SubdomainHosts, DNSLinkHosts []string
 	// DNSLinkMap maps names in lower case to /ipfs/ or /ipns/ paths.
 	DNSLinkMap map[string]string
-	// DNSServer is host:port, or empty for the system's resolver.
-	DNSServer string
+	// DNSServers maps suffixes, and "" for all names, to host:port or an https://
+	// URL, which may hold a secret.
+	DNSServers map[string]string
 
 	TrustlessOnly  bool
 	Denylist       []string
@@ -146,7 +147,7 @@ func (s settings) config() Config {
 		SubdomainHosts: s.SubdomainHosts,
 		DNSLinkHosts:   s.DNSLinkHosts,
 		DNSLinkMap:     s.DNSLinkMap,
-		DNSServer:      string(s.DNSServer),
+		DNSServers:     s.DNSServer,
 		TrustlessOnly:  s.TrustlessOnly,
 		Denylist:       s.Denylist,
 		Allowlist:      s.Allowlist,

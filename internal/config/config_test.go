@@ -79,7 +79,8 @@ var everything = []string{
 	"ROUTERS=https://r.example.net/routing/v1/", "ROUTERS_ALLOW_PRIVATE=Yes",
 	"EVENTS_URL=https://e.example.net/in/?k=1", "EVENTS_CAPACITY=17", "EVENTS_WHEN_FULL=DROP",
 	"SUBDOMAIN_HOSTS=Example.COM., localhost:8090/", `DNSLINK_HOSTS="*.Example.org", "*"`,
-	"DNSLINK_MAP=A.example.org:/ipfs/bafkqaaa/Sub/, b.example.org: /ipns/a.example.org", "DNS_SERVER=::1",
+	"DNSLINK_MAP=A.example.org:/ipfs/bafkqaaa/Sub/, b.example.org: /ipns/a.example.org",
+	"DNS_SERVER=::1, .ETH = https://dns.example.net/q?k=1, *.corp.example.=192.0.2.1:5353",
 	"TRUSTLESS_ONLY=1", "DENYLIST=a.deny,,b.deny", "ALLOWLIST=roots", "TRUSTED_PROXIES=10.1.2.3/8, ::ffff:192.0.2.1",
 	"LOG_LEVEL=Debug", "LOG_FORMAT=JSON", "ACCESS_LOG=on",
 }
@@ -93,8 +94,9 @@ func TestEveryVariableReachesItsField(t *testing.T) {
 		Routers:        config.Routers{URLs: []*url.URL{{Scheme: "https", Host: "r.example.net"}}, AllowPrivate: true},
 		Events:         config.Events{URL: "https://e.example.net/in/?k=1", Capacity: 17, Drop: true},
 		SubdomainHosts: []string{"example.com", "localhost:8090"}, DNSLinkHosts: []string{"*.example.org", "*"},
-		DNSLinkMap: map[string]string{"a.example.org": "/ipfs/bafkqaaa/Sub", "b.example.org": "/ipns/a.example.org"},
-		DNSServer:  "[::1]:53", TrustlessOnly: true, Denylist: []string{"a.deny", "b.deny"}, Allowlist: "roots",
+		DNSLinkMap:    map[string]string{"a.example.org": "/ipfs/bafkqaaa/Sub", "b.example.org": "/ipns/a.example.org"},
+		DNSServers:    map[string]string{"": "[::1]:53", "eth": "https://dns.example.net/q?k=1", "corp.example": "192.0.2.1:5353"},
+		TrustlessOnly: true, Denylist: []string{"a.deny", "b.deny"}, Allowlist: "roots",
 		TrustedProxies: networks("10.0.0.0/8", "192.0.2.1/32"),
 		Log:            config.Log{Level: slog.LevelDebug, JSON: true, Access: true},
 	}
@@ -132,7 +134,8 @@ func TestBadValuesAreNamedWithWhatIsAllowed(t *testing.T) {
 		"ROUTERS=s3://b", "CACHE_SHARED=/tmp", "EVENTS_URL=example.com", "EVENTS_WHEN_FULL=wait",
 		"SUBDOMAIN_HOSTS=https://example.com", "SUBDOMAIN_HOSTS=*.example.com", "DNSLINK_HOSTS=a.*.com",
 		"DNSLINK_MAP=example.com", "DNSLINK_MAP=example.com:/ipfs/nonsense", "DNSLINK_MAP=a:/ipns/b,a:/ipns/c",
-		"DNS_SERVER=a,b", "TRUSTED_PROXIES=10.0.0.0/33", "TRUSTLESS_ONLY=maybe", "LOG_LEVEL=loud", "LOG_FORMAT=xml",
+		"DNS_SERVER=a,b", "DNS_SERVER=eth=a,eth=b", "DNS_SERVER=eth=", "DNS_SERVER=e th=a", "DNS_SERVER=tls://a",
+		"TRUSTED_PROXIES=10.0.0.0/33", "TRUSTLESS_ONLY=maybe", "LOG_LEVEL=loud", "LOG_FORMAT=xml",
 	} {
 		name, value, _ := strings.Cut(setting, "=")
 		if got := faults(t, setting); !strings.Contains(got, fmt.Sprintf("GATEWAY_%s=%q: ", name, value)) || !strings.Contains(got, "want ") {
@@ -155,9 +158,9 @@ func TestFaultsHoldNoSecrets(t *testing.T) {
 		"http://user:SECRET,SECRET@example.com/#", "http://user:SECRET SECRET@example.com", "http://user:SECRET@SECRET@bad host",
 		"ftp://example.com/SECRET", "ftp://example.com?key=SECRET", "ftp://example.com?key=a@SECRET", "example.com/v1/SECRET123",
 		"http:/example.com/SECRET123", "https://example.com/SECRET,nonsense #", "nonsense,https://user:SECRET@example.com",
-		"s3://key:SECRET@bucket",
+		"s3://key:SECRET@bucket", "eth=https://example.com/SECRET,#", "eth=https://user:SECRET@example.com,#",
 	} {
-		for _, name := range []string{"UPSTREAMS", "UPSTREAM_0_URL", "ROUTERS", "EVENTS_URL", "CACHE_SHARED", "LISTEN"} {
+		for _, name := range []string{"UPSTREAMS", "UPSTREAM_0_URL", "ROUTERS", "EVENTS_URL", "CACHE_SHARED", "LISTEN", "DNS_SERVER"} {
 			if got := faults(t, name+"="+value); strings.Contains(got, "SECRET") {
 				t.Errorf("%s", got)
 			}

@@ -15,7 +15,7 @@ import (
 
 type (
 	address      string
-	dnsServer    string
+	dnsServers   map[string]string
 	hosts        []string
 	hostPatterns []string
 	dnslinkMap   map[string]string
@@ -43,16 +43,45 @@ func parseAddress(s string) (address, error) {
 	return address(s), nil
 }
 
-func parseDNSServer(s string) (dnsServer, error) {
+// parseDNSServers reads entries of the form [suffix=]resolver.
+func parseDNSServers(s string) (dnsServers, error) {
+	servers := dnsServers{}
+	_, err := each(s, func(entry string) (string, error) {
+		suffix, server, found := strings.Cut(entry, "=")
+		if !found || strings.Contains(suffix, "/") { // a URL's query may have one
+			suffix, server = "", entry
+		}
+		suffix = strings.ToLower(strings.Trim(strings.TrimPrefix(trim(suffix), "*"), "."))
+		if suffix != "" && !domainName.MatchString(suffix) {
+			return "", errors.New("want a suffix in ASCII before the =, such as eth")
+		}
+		server, err := parseDNSServer(trim(server))
+		if earlier, ok := servers[suffix]; ok && err == nil && earlier != server {
+			return "", errors.New("want one resolver for each suffix, and one without a suffix")
+		}
+		servers[suffix] = server
+		return server, err
+	})
+	return servers, err
+}
+
+func parseDNSServer(s string) (string, error) {
+	if strings.Contains(s, "://") {
+		u, err := parseURL(s, "https")
+		if err != nil {
+			return "", err
+		}
+		return u.String(), nil
+	}
 	s = strings.TrimRight(s, "/")
 	host, port, err := net.SplitHostPort(s)
 	if err != nil {
 		host, port = strings.Trim(s, "[]"), "53"
 	}
 	if !isHost(host) || !isPort(port) {
-		return "", errors.New("want one host or host:port, such as 192.0.2.53")
+		return "", errors.New("want a host, host:port or https:// URL, such as 192.0.2.53")
 	}
-	return dnsServer(net.JoinHostPort(host, port)), nil
+	return net.JoinHostPort(host, port), nil
 }
 
 func parseHost(s string) (string, error) {

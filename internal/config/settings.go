@@ -45,7 +45,7 @@ type settings struct {
 	SubdomainHosts hosts        `env:"SUBDOMAIN_HOSTS" unset:"off" help:"Hosts that give each site its own origin, as in CID.ipfs.example.com."`
 	DNSLinkHosts   hostPatterns `env:"DNSLINK_HOSTS" unset:"off" help:"Hosts served by their DNSLink record. *.example.com matches the hosts under that name, and * matches all."`
 	DNSLinkMap     dnslinkMap   `env:"DNSLINK_MAP" unset:"off" help:"Fixed DNSLink entries, as example.com:/ipfs/CID. They also serve by Host."`
-	DNSServer      dnsServer    `env:"DNS_SERVER" unset:"system" help:"The resolver for DNSLink, as host or host:port."`
+	DNSServer      dnsServers   `env:"DNS_SERVER" unset:"system" help:"The resolver for DNSLink, as host, host:port or an https:// URL. Further entries serve one suffix each, as eth=https://dns.example.net/dns-query."`
 
 	TrustlessOnly  bool       `env:"TRUSTLESS_ONLY" envDefault:"false" help:"Serve only the formats that a client can verify: raw blocks, CARs and IPNS records."`
 	Denylist       files      `env:"DENYLIST" unset:"off" help:"Files in the compact denylist format."`

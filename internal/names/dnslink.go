@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"time"
@@ -13,74 +12,79 @@ import (
 )
 
 const (
-	// dnsTTL stands in for a TXT record's own, which Go's resolver does not tell.
-	dnsTTL      = time.Minute
-	dnsTimeout  = 10 * time.Second
-	dnsPatience = 500 * time.Millisecond
+	fixedTTL = time.Minute
 	// maxQueries bounds the DNS queries under way, which outlive their clients.
 	maxQueries = 256
-)
+	// hostPatience is how long HasLink waits.
+	hostPatience = 500 * time.Millisecond
 
-func newDNS(server string) *net.Resolver {
-	if server == "" {
-		return net.DefaultResolver
-	}
-	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, server)
-	}}
-}
+	// While DNS fails, an expired link is served for up to maxStale, as RFC 8767
+	// describes. A client first waits stalePatience for a fresh one, unless a
+	// look-up has failed within faultMemory.
+	maxStale      = 72 * time.Hour
+	stalePatience = 1800 * time.Millisecond
+	faultMemory   = 30 * time.Second
+)
 
 // HasLink reports whether a DNS name had a DNSLink when DNS last told. It waits
 // for DNS only briefly, and only if the name is new.
 func (r *Resolver) HasLink(ctx context.Context, name Name) bool {
-	patience := dnsPatience
+	patience := hostPatience
 	if _, known := r.entries.GetIfPresent(name); known {
 		patience = 0
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_, _ = r.lookUp(ctx, name)
+	if _, err := r.lookUp(ctx, name); err == nil {
+		return true
+	}
 	e, known := r.entries.GetIfPresent(name)
 	return known && e.err == nil
 }
 
-func (r *Resolver) fetchDNSLink(ctx context.Context, name Name) *entry {
-	texts, err := r.texts(ctx, name)
-	if err != nil {
-		return &entry{err: err}
+// refreshDNSLink returns what DNS says of a name or, if it fails, what is known.
+func (r *Resolver) refreshDNSLink(ctx context.Context, name Name, known *entry) *entry {
+	e := r.fetchDNSLink(ctx, name)
+	if e.err == nil || errors.Is(e.err, block.ErrNotFound) || !known.standsIn() {
+		return e
 	}
-	slices.Sort(texts) // of several links, DNSLink takes the first in this order
-	for _, text := range texts {
-		if value, ok := strings.CutPrefix(text, "dnslink="); ok {
-			if l, err := parseLink(strings.TrimSpace(value)); err == nil {
-				return &entry{link: l, expires: time.Now().Add(dnsTTL)}
-			}
-		}
-	}
-	return &entry{err: fmt.Errorf("%w: _dnslink.%s has no TXT record with a valid DNSLink", block.ErrNotFound, name)}
+	stale := *known
+	stale.failed = time.Now()
+	return &stale
 }
 
-// texts returns the TXT records for a name, which are none if it does not exist.
-func (r *Resolver) texts(ctx context.Context, name Name) ([]string, error) {
-	if value, ok := r.opts.Fixed[string(name)]; ok {
-		return []string{"dnslink=" + value}, nil
-	}
+// standsIn reports whether e is a DNSLink that may be served for want of a fresh one.
+func (e *entry) standsIn() bool {
+	return e != nil && e.err == nil && e.record.Bytes == nil && time.Since(e.expires) < maxStale
+}
+
+func (r *Resolver) fetchDNSLink(ctx context.Context, name Name) *entry {
 	select {
 	case r.queries <- struct{}{}:
 		defer func() { <-r.queries }()
 	default:
-		return nil, &block.BusyError{Reason: "dns", RetryAfter: time.Second}
+		return &entry{err: &block.BusyError{Reason: "dns", RetryAfter: time.Second}}
 	}
-	ctx, cancel := context.WithTimeout(ctx, dnsTimeout)
-	defer cancel()
-	texts, err := r.dns.LookupTXT(ctx, "_dnslink."+string(name)+".")
+	texts, ttl, err := r.texts(ctx, "_dnslink."+string(name))
+	if err == nil {
+		return chooseLink(name, texts, ttl)
+	}
+	r.faults.Warn("a DNS look-up failed", "name", string(name), "error", err.Error())
+	// The error's own words would tell clients the resolver's address.
+	if errors.Is(err, context.DeadlineExceeded) {
+		return &entry{err: fmt.Errorf("no DNS answer for %s: %w", name, context.DeadlineExceeded)}
+	}
+	return &entry{err: fmt.Errorf("the DNS look-up of %s failed", name)}
+}
 
-	// The resolver's own words would tell clients its address.
-	switch dns, ok := errors.AsType[*net.DNSError](err); {
-	case err == nil, ok && dns.IsNotFound:
-		return texts, nil
-	case ok && dns.IsTimeout:
-		return nil, fmt.Errorf("no DNS answer for %s: %w", name, context.DeadlineExceeded)
+func chooseLink(name Name, texts []string, ttl time.Duration) *entry {
+	slices.Sort(texts) // of several links, DNSLink takes the first in this order
+	for _, text := range texts {
+		if value, ok := strings.CutPrefix(text, "dnslink="); ok {
+			if l, err := parseLink(withNamespace(strings.TrimSpace(value))); err == nil {
+				return &entry{link: l, expires: time.Now().Add(ttl)}
+			}
+		}
 	}
-	return nil, fmt.Errorf("the DNS look-up of %s failed", name)
+	return &entry{err: fmt.Errorf("%w: _dnslink.%s has no TXT record with a valid DNSLink", block.ErrNotFound, name)}
 }

@@ -13,13 +13,14 @@ import (
 // CIDv1 in base 36, or a DNS name in lower-case ASCII.
 type Name string
 
-var dnsProfile = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.VerifyDNSLength(true))
+// dnsProfile lets hyphens be, since DNS allows names such as ab--cd.example.
+var dnsProfile = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false), idna.VerifyDNSLength(true))
 
 // Parse reads a key in any spelling, or a DNS name.
 func Parse(text string) (Name, error) {
 	if strings.Contains(text, ".") {
 		host, err := dnsProfile.ToASCII(strings.TrimSuffix(text, "."))
-		if err != nil || !strings.Contains(host, ".") || strings.Trim(host, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "" {
+		if err != nil || !isDNSName(host) {
 			return "", fmt.Errorf("%q is not a DNS name", text)
 		}
 		return Name(host), nil
@@ -32,6 +33,14 @@ func Parse(text string) (Name, error) {
 		return "", fmt.Errorf("%q is neither an IPNS key nor a DNS name", text)
 	}
 	return Name(key.String()), nil
+}
+
+// isDNSName refuses a hyphen at either end of a label, with which two names
+// would have the same subdomain, and so share an origin.
+func isDNSName(host string) bool {
+	dotted := "." + host + "."
+	return strings.Contains(host, ".") && strings.Trim(host, "abcdefghijklmnopqrstuvwxyz0123456789-_.") == "" &&
+		!strings.Contains(dotted, ".-") && !strings.Contains(dotted, "-.")
 }
 
 // IsKey reports whether the name is resolved by a signed record, not by DNS.
@@ -56,4 +65,16 @@ func parseLink(value string) (l link, err error) {
 	}
 	l.path = parts[2:]
 	return l, err
+}
+
+// withNamespace completes the older form of a DNSLink, which begins with a CID.
+func withNamespace(value string) string {
+	root, _, _ := strings.Cut(value, "/")
+	switch c, err := cid.Decode(root); {
+	case err != nil:
+		return value
+	case c.Type() == cid.Libp2pKey:
+		return "/ipns/" + value
+	}
+	return "/ipfs/" + value
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +23,8 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const root = "/ipfs/bafkqaaa"
+
+var quiet = slog.New(slog.DiscardHandler)
 
 func anyName(Name, []string) error { return nil }
 
@@ -157,7 +160,7 @@ func TestDNSLinkTellsAbsenceFromFailure(t *testing.T) {
 		"_dnslink.junk.example.com.":   {"dnslink=https://example.com"},
 		"_dnslink.broken.example.com.": nil,
 	})
-	r := New(Options{DNSServer: dns.Addr})
+	r := New(Options{DNSServers: map[string]string{"": dns.Addr}, Log: quiet})
 	for range 2 {
 		if got, err := r.Resolve(t.Context(), "example.com", anyName); err != nil || !slices.Equal(got.Path, []string{"a"}) || dns.Queries.Load() != 1 {
 			t.Errorf("got %+v and %v after %d queries", got, err, dns.Queries.Load())
@@ -184,6 +187,7 @@ func TestNamesHaveOneSpelling(t *testing.T) {
 	for text, want := range map[string]Name{
 		name.String(): key, name.Peer().String(): key, name.Cid().String(): key, cid.NewCidV1(cid.DagProtobuf, name.Cid().Hash()).String(): key,
 		"Example.COM.": "example.com", "bücher.example": "xn--bcher-kva.example", "a_b.example.com": "a_b.example.com",
+		"ab--cd.example": "ab--cd.example", "a-.b": "", "a.-b": "", "xn--0.example": "",
 		"": "", "localhost": "", "com.": "", "a..b": "", "a b.com": "", strings.Repeat("a", 64) + ".com": "",
 	} {
 		if got, err := Parse(text); got != want || (err != nil) != (want == "") {

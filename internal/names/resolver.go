@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/ratelog"
 )
 
 const (
@@ -24,8 +25,12 @@ const (
 	missTTL    = 3 * time.Second
 )
 
-// ErrLoop says that names lead to one another and never to content.
-var ErrLoop = errors.New("too many names")
+var (
+	// ErrLoop says that names lead to one another and never to content.
+	ErrLoop = errors.New("too many names")
+	// ErrNotCached says that a name would have to be looked up.
+	ErrNotCached = errors.New("not cached")
+)
 
 // Options configure a Resolver.
 type Options struct {
@@ -34,36 +39,57 @@ type Options struct {
 	Records func(ctx context.Context, key string, accept func([]byte) error) error
 	// Fixed maps DNS names to content paths, in place of DNS.
 	Fixed map[string]string
-	// DNSServer is a host and port, or empty for the system's resolver.
-	DNSServer string
+	// DNSServers maps suffixes, such as "eth" and "" for all, to a host and port
+	// or an https:// URL. Other names go to the system's resolver.
+	DNSServers map[string]string
+	// Log is told when DNS fails. Nil means slog.Default.
+	Log *slog.Logger
 }
 
 // A Resolver remembers each name for its TTL. It is safe for concurrent use.
 type Resolver struct {
 	opts    Options
-	dns     *net.Resolver
+	dns     *dnsClient
+	texts   func(ctx context.Context, name string) ([]string, time.Duration, error) // of dns
 	entries *otter.Cache[Name, *entry]
-	lookups singleflight.Group
+	lookups *singleflight.Group
 	queries chan struct{} // a place for each DNS query under way
+	faults  *ratelog.Logger
+
+	cachedOnly bool
 }
 
 // An entry is the answer for one name. It is kept when it has expired, so that
-// an older record cannot take its place.
+// an older record cannot take its place, and a DNSLink outlasts its resolver.
 type entry struct {
 	link
 	err     error
 	expires time.Time
 	record  Record
+	failed  time.Time // when DNS last failed to renew it
 }
 
 // New returns a Resolver.
 func New(opts Options) *Resolver {
+	dns := newDNSClient(opts.DNSServers)
 	return &Resolver{
-		opts:    opts,
-		dns:     newDNS(opts.DNSServer),
-		queries: make(chan struct{}, maxQueries),
+		opts: opts, dns: dns, texts: dns.texts,
 		entries: otter.Must(&otter.Options[Name, *entry]{MaximumSize: maxEntries}),
+		lookups: new(singleflight.Group),
+		queries: make(chan struct{}, maxQueries),
+		faults:  ratelog.New(opts.Log, time.Minute, 3),
 	}
+}
+
+// Close ends the idle connections to resolvers.
+func (r *Resolver) Close() { r.dns.http.CloseIdleConnections() }
+
+// CachedOnly returns a view of r that asks nobody, and fails with ErrNotCached
+// where it would have to.
+func (r *Resolver) CachedOnly() *Resolver {
+	view := *r
+	view.cachedOnly = true
+	return &view
 }
 
 // A Resolution is where a name leads.
@@ -107,17 +133,34 @@ func (r *Resolver) Record(ctx context.Context, key Name) (Record, error) {
 }
 
 func (r *Resolver) lookUp(ctx context.Context, name Name) (*entry, error) {
-	if known, ok := r.entries.GetIfPresent(name); ok && time.Now().Before(known.expires) {
+	if value, ok := r.opts.Fixed[string(name)]; ok {
+		e := chooseLink(name, []string{"dnslink=" + value}, fixedTTL)
+		return e, e.err
+	}
+	known, ok := r.entries.GetIfPresent(name)
+	if ok && (time.Now().Before(known.expires) || time.Since(known.failed) < missTTL) {
 		return known, known.err
+	}
+	if r.cachedOnly {
+		return nil, fmt.Errorf("%w: /ipns/%s", ErrNotCached, name)
 	}
 	// The look-up is shared, so it does not end with the client that began it.
 	result := r.lookups.DoChan(string(name), func() (any, error) {
 		return r.refresh(context.WithoutCancel(ctx), name), nil
 	})
+	var impatient <-chan time.Time
+	if known.standsIn() {
+		if time.Since(known.failed) < faultMemory {
+			return known, nil
+		}
+		impatient = time.After(stalePatience)
+	}
 	select {
 	case done := <-result:
 		e := done.Val.(*entry)
 		return e, e.err
+	case <-impatient:
+		return known, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -129,7 +172,7 @@ func (r *Resolver) refresh(ctx context.Context, name Name) (e *entry) {
 	if name.IsKey() {
 		e = r.fetchRecord(ctx, name, known)
 	} else {
-		e = r.fetchDNSLink(ctx, name)
+		e = r.refreshDNSLink(ctx, name, known)
 	}
 	missing := errors.Is(e.err, block.ErrNotFound)
 	if missing {

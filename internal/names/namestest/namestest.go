@@ -50,8 +50,8 @@ type DNS struct {
 	Hang sync.Mutex
 }
 
-// StartDNS serves TXT records until the test ends. Names end in a dot. One with
-// a nil list gets SERVFAIL, and one that is not listed NXDOMAIN.
+// StartDNS serves TXT records, with a TTL of 300 s, until the test ends. Names end
+// in a dot. One with a nil list gets SERVFAIL, and one not listed NXDOMAIN.
 func StartDNS(t testing.TB, records map[string][]string) *DNS {
 	conn, err := net.ListenPacket("udp", "127.0.0.1:0")
 	check(t, err)
@@ -87,7 +87,7 @@ func answer(query dnsmessage.Message, records map[string][]string) *dnsmessage.M
 	}
 	for _, text := range texts {
 		reply.Answers = append(reply.Answers, dnsmessage.Resource{
-			Header: dnsmessage.ResourceHeader{Name: name, Class: dnsmessage.ClassINET},
+			Header: dnsmessage.ResourceHeader{Name: name, Class: dnsmessage.ClassINET, TTL: 300},
 			Body:   &dnsmessage.TXTResource{TXT: []string{text}},
 		})
 	}
