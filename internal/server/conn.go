@@ -2,8 +2,10 @@ package server
 
 import (
 	"errors"
+	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -17,31 +19,57 @@ const maxUnsent = 256 << 10
 type conn struct {
 	net.Conn
 	tcp     *net.TCPConn
+	raw     syscall.RawConn
 	server  *Server
 	unread  []byte    // taken from the socket in the express lane, and not used
 	renewAt time.Time // when the write deadline is next moved
+	answer  answer
+	// idleSince is a time of the crowd's clock, or 0 while a request is served.
+	idleSince atomic.Int64
 }
 
 func newConn(tcp *net.TCPConn, s *Server) *conn {
-	if raw, err := tcp.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, unsentOption, maxUnsent)
-		})
-	}
-	return &conn{Conn: tcp, tcp: tcp, server: s}
+	raw, _ := tcp.SyscallConn() // which fails only for a nil connection
+	_ = raw.Control(func(fd uintptr) {
+		_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, unsentOption, maxUnsent)
+	})
+	c := &conn{Conn: tcp, tcp: tcp, raw: raw, server: s}
+	s.crowd.add(c)
+	return c
+}
+
+func (c *conn) Close() error {
+	defer c.server.crowd.remove(c)
+	return c.tcp.Close()
 }
 
 func (c *conn) Read(p []byte) (int, error) {
 	if len(c.unread) == 0 {
 		c.unread = nil
-		return c.tcp.Read(p)
+		n, err := c.tcp.Read(p)
+		if errors.Is(err, io.EOF) {
+			err = c.afterInput()
+		}
+		return n, err
 	}
 	n := copy(p, c.unread)
 	c.unread = c.unread[n:]
 	return n, nil
 }
 
+// peek reports whether input is waiting in the socket, or has ended.
+func (c *conn) peek() (waiting, ended bool) {
+	_ = c.raw.Control(func(fd uintptr) {
+		var one [1]byte
+		n, _, err := syscall.Recvfrom(int(fd), one[:], syscall.MSG_PEEK)
+		waiting, ended = n > 0, n == 0 && err == nil
+	})
+	return waiting, ended
+}
+
 func (c *conn) Write(p []byte) (written int, err error) {
+	written = c.startWrite()
+	defer c.endWrite()
 	for moved := c.renewDeadline(time.Now()); ; {
 		n, err := c.tcp.Write(p[written:])
 		if written += n; !c.tryAgain(err, n > 0, &moved) {

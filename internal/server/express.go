@@ -32,6 +32,9 @@ func TakeExpress(w http.ResponseWriter, r *http.Request) {
 	if !ok || c.server.opts.Express == nil || r.Close || !r.ProtoAtLeast(1, 1) || r.ContentLength != 0 {
 		return
 	}
+	if w.Header().Get("Connection") == "close" {
+		return
+	}
 	control := http.NewResponseController(w)
 	if control.Flush() != nil || !c.server.enter(c) {
 		return
@@ -45,8 +48,9 @@ func TakeExpress(w http.ResponseWriter, r *http.Request) {
 	c.unread = slices.Concat(ahead, c.unread)
 	go func() {
 		defer c.server.leave(c)
-		if c.serveExpress() {
-			c.server.listener.offer(arrival{conn: c})
+		giveBack := c.serveExpress()
+		if c.setIdle(time.Now()); giveBack {
+			c.server.listener.offer(c)
 		} else {
 			c.Close()
 		}
@@ -100,10 +104,12 @@ func (c *conn) serveExpress() (giveBack bool) {
 			return false
 		}
 		if len(pending) == 0 {
+			c.setIdle(now)
 			n, err := c.Read(buffer)
 			if err != nil {
 				return false
 			}
+			c.setBusy()
 			pending = buffer[:n]
 			if now = time.Now(); now.Unix() != second {
 				continue

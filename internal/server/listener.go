@@ -5,23 +5,26 @@ import (
 	"sync"
 )
 
+// maxArrivals lets accepting run ahead of net/http. In step with it, a process
+// that is short of CPU would leave its queue in the kernel, and not see it.
+const maxArrivals = 4096
+
 // A listener gives net/http the new connections, and those that come back from
 // the express lane.
 type listener struct {
 	net.Listener
 	server    *Server
-	arrivals  chan arrival
+	arrivals  chan net.Conn
+	faults    chan error
 	closed    chan struct{}
 	closeOnce sync.Once
 }
 
-type arrival struct {
-	conn net.Conn
-	err  error
-}
-
 func newListener(l net.Listener, s *Server) *listener {
-	return &listener{Listener: l, server: s, arrivals: make(chan arrival), closed: make(chan struct{})}
+	return &listener{
+		Listener: l, server: s,
+		arrivals: make(chan net.Conn, maxArrivals), faults: make(chan error), closed: make(chan struct{}),
+	}
 }
 
 func (l *listener) run() {
@@ -30,28 +33,50 @@ func (l *listener) run() {
 		if tcp, ok := c.(*net.TCPConn); ok {
 			c = newConn(tcp, l.server)
 		}
-		if !l.offer(arrival{c, err}) {
+		if err == nil {
+			l.offer(c)
+		} else {
+			select {
+			case l.faults <- err: // net/http backs off, or gives up
+			case <-l.closed:
+				return
+			}
+		}
+		l.server.crowd.makeRoom(l.closed)
+	}
+}
+
+func (l *listener) offer(c net.Conn) {
+	select {
+	case l.arrivals <- c:
+	case <-l.closed:
+		c.Close()
+	}
+	select {
+	case <-l.closed:
+		l.dismiss()
+	default:
+	}
+}
+
+// dismiss closes the connections that net/http will not come for.
+func (l *listener) dismiss() {
+	for {
+		select {
+		case c := <-l.arrivals:
+			c.Close()
+		default:
 			return
 		}
 	}
 }
 
-func (l *listener) offer(a arrival) bool {
-	select {
-	case l.arrivals <- a:
-		return true
-	case <-l.closed:
-		if a.conn != nil {
-			a.conn.Close()
-		}
-		return false
-	}
-}
-
 func (l *listener) Accept() (net.Conn, error) {
 	select {
-	case a := <-l.arrivals:
-		return a.conn, a.err
+	case c := <-l.arrivals:
+		return c, nil
+	case err := <-l.faults:
+		return nil, err
 	case <-l.closed:
 		return nil, net.ErrClosed
 	}
@@ -61,6 +86,7 @@ func (l *listener) Close() (err error) {
 	l.closeOnce.Do(func() {
 		close(l.closed)
 		err = l.Listener.Close()
+		l.dismiss()
 	})
 	return err
 }

@@ -1,6 +1,6 @@
 // Package server is the HTTP server of the content address: net/http, with a
-// timeout for clients that stop reading, a way to break off a response, and an
-// express lane for answers that are known by heart.
+// timeout for clients that stop reading, a bound on connections, a way to break
+// off a response, and an express lane for answers that are known by heart.
 package server
 
 import (
@@ -13,12 +13,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice-gateway/sluice/internal/pressure"
 )
 
 const (
-	headerTimeout = 10 * time.Second
-	idleTimeout   = 2 * time.Minute // longer than nginx keeps a connection idle
-	maxHeaderSize = 32 << 10
+	requestTimeout = 10 * time.Second
+	idleTimeout    = 2 * time.Minute // longer than nginx keeps a connection idle
+	maxHeaderSize  = 32 << 10
 )
 
 // Options configure a Server.
@@ -29,7 +31,9 @@ type Options struct {
 	Express func(*Head, *Reply) bool
 	// ClientTimeout is how long a client may read nothing.
 	ClientTimeout time.Duration
-	Log           *slog.Logger
+	// Pressure, if set, bounds the connections and decides for Admit.
+	Pressure *pressure.Monitor
+	Log      *slog.Logger
 }
 
 // A Server serves one listener.
@@ -37,6 +41,7 @@ type Server struct {
 	opts     Options
 	http     *http.Server
 	listener *listener
+	crowd    crowd
 	draining atomic.Bool
 
 	mu      sync.Mutex
@@ -48,15 +53,17 @@ type connKey struct{}
 
 // New returns a Server that is ready to serve l.
 func New(l net.Listener, opts Options) *Server {
-	s := &Server{opts: opts, express: map[*conn]int{}}
+	opts.Pressure = cmp.Or(opts.Pressure, new(pressure.Monitor))
+	s := &Server{opts: opts, express: map[*conn]int{}, crowd: crowd{pressure: opts.Pressure, epoch: time.Now()}}
 	s.left.L = &s.mu
 	s.listener = newListener(l, s)
 	s.http = &http.Server{
-		Handler:           opts.Handler,
-		ReadHeaderTimeout: headerTimeout,
-		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    maxHeaderSize,
-		ErrorLog:          slog.NewLogLogger(opts.Log.Handler(), slog.LevelWarn),
+		Handler:        opts.Handler,
+		ReadTimeout:    requestTimeout,
+		ConnState:      follow,
+		IdleTimeout:    idleTimeout,
+		MaxHeaderBytes: maxHeaderSize,
+		ErrorLog:       slog.NewLogLogger(opts.Log.Handler(), slog.LevelWarn),
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, c)
 		},

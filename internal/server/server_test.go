@@ -28,7 +28,8 @@ type fixture struct {
 	*Server
 	t       *testing.T
 	addr    string
-	written chan error // how the ordinary answer to /huge ended
+	written chan error    // how the ordinary answer to /huge ended
+	proceed chan struct{} // closed to let /wait answer
 }
 
 func start(t *testing.T, clientTimeout time.Duration) *fixture {
@@ -36,7 +37,7 @@ func start(t *testing.T, clientTimeout time.Duration) *fixture {
 	if err != nil {
 		t.Fatal(err)
 	}
-	f := &fixture{t: t, addr: l.Addr().String(), written: make(chan error, 1)}
+	f := &fixture{t: t, addr: l.Addr().String(), written: make(chan error, 1), proceed: make(chan struct{})}
 	f.Server = New(l, Options{Handler: f, Express: express, ClientTimeout: clientTimeout, Log: slog.New(slog.DiscardHandler)})
 	served := make(chan error)
 	go func() { served <- f.Serve() }()
@@ -49,7 +50,20 @@ func start(t *testing.T, clientTimeout time.Duration) *fixture {
 }
 
 func (f *fixture) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if Admit(w, r) != "" {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
 	switch r.URL.Path {
+	case "/wait":
+		if r.URL.RawQuery == "begun" {
+			_ = http.NewResponseController(w).Flush()
+		}
+		select {
+		case <-f.proceed:
+			_, _ = io.WriteString(w, "waited")
+		case <-r.Context().Done():
+		}
 	case "/huge":
 		_, err := w.Write(huge)
 		f.written <- err
