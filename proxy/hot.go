@@ -103,7 +103,7 @@ func (t *hotTable) learn(x *exchange) (known bool) {
 	}
 
 	text := bytes.NewBufferString("HTTP/1.1 200 OK\r\nServer-Timing: cache;desc=hit\r\n")
-	_ = x.w.Header().WriteSubset(text, map[string]bool{"Server-Timing": true, "X-Request-Id": true})
+	_ = x.w.Header().WriteSubset(text, map[string]bool{"Connection": true, "Server-Timing": true, "X-Request-Id": true})
 	x.recipe.header = bytes.Clone(text.Bytes())
 	t.put(string(key), x.recipe)
 	return false

@@ -54,7 +54,7 @@ type Handler struct {
 // New returns a Handler.
 func New(opts Options) *Handler {
 	h := &Handler{opts: opts, router: chi.NewRouter(), broken: ratelog.New(opts.Log, time.Second, 10)}
-	h.router.Use(h.byMethod, h.byHost)
+	h.router.Use(h.byMethod, h.shed, h.byHost)
 	for _, pattern := range []string{"/ipfs", "/ipfs/*", "/ipns", "/ipns/*"} {
 		h.router.Handle(pattern, h.handle((*exchange).servePath))
 	}

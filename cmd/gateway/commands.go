@@ -46,7 +46,7 @@ func run(ctx context.Context, environ []string, started func(*app.Gateway)) erro
 	if err != nil {
 		return err
 	}
-	tuneMemory(log)
+	fitMemory(&cfg, tuneMemory(log), log)
 	gateway, err := app.Start(cfg, log, buildVersion())
 	if err != nil {
 		return err

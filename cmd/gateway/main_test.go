@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"io"
+	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -12,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/sluice-gateway/sluice/internal/app/apptest"
+	"github.com/sluice-gateway/sluice/internal/config"
 	"github.com/sluice-gateway/sluice/internal/testbed"
 )
 
@@ -36,6 +39,7 @@ func TestCommandsSayWhatTheyShould(t *testing.T) {
 		{"", "GATEWAY_CONCURRENCY=0 GATEWAY_QUEUE_TIMEOUT=soon", 1, []string{"GATEWAY_CONCURRENCY", "GATEWAY_QUEUE_TIMEOUT"}},
 		{"", "GATEWAY_UPSTREAM=http://127.0.0.1:1", 1, []string{"WARN"}},
 		{"", "GATEWAY_UPSTREAMS=file:///no/such.car", 1, []string{"GATEWAY_UPSTREAMS", "such.car"}},
+		{"", "GATEWAY_UPSTREAMS=http://127.0.0.1:1 GATEWAY_DENYLIST=/no/such", 1, []string{"gateway: GATEWAY_DENYLIST: ", "/no/such"}},
 		{"help", "", 0, []string{"gateway demo", "GATEWAY_QUEUE_DEPTH", "1024"}},
 		{"demo -h", "", 0, []string{"Usage"}},
 		{"--version", "", 0, []string{"sluice "}},
@@ -91,5 +95,49 @@ func TestTheDemosLinesWorkAndSignalsAreObeyed(t *testing.T) {
 	says("reloaded")
 	if err := demo.Signal(syscall.SIGTERM); err != nil || demo.Wait() != 0 {
 		t.Errorf("%v:\n%s", err, demo.Output())
+	}
+}
+
+func TestIdleClientsCannotUseUpTheDescriptors(t *testing.T) {
+	content := testbed.NewContent()
+	file := content.File(testbed.Random(1, 1<<16), testbed.Layout{Chunk: 1 << 10})
+	addr, admin := testbed.FreeAddr(), testbed.FreeAddr()
+	gateway, err := testbed.StartProcess(testbed.ProcessOptions{
+		Path: testbed.Program(t, "sh"), Args: []string{"-c", `ulimit -n 256 && exec "$0"`, os.Args[0]}, Addr: admin,
+		Env: []string{
+			asGateway + "=1", "GATEWAY_LISTEN=" + addr, "GATEWAY_ADMIN_LISTEN=" + admin, "GATEWAY_CONCURRENCY=8",
+			"GATEWAY_UPSTREAMS=" + apptest.Origin(t, content, testbed.OriginOptions{}).URL,
+		},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer gateway.Close()
+	for range 300 {
+		idle, err := net.Dial("tcp", addr)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer idle.Close()
+	}
+	for _, url := range []string{addr + "/ipfs/" + file.CID.String(), admin + "/healthz"} {
+		res, err := http.Get("http://" + url)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = io.Copy(io.Discard, res.Body)
+		if res.Body.Close(); err != nil || res.StatusCode != http.StatusOK {
+			t.Errorf("%s: got %s and %v", url, res.Status, err)
+		}
+	}
+	if strings.Contains(gateway.Output(), "too many open files") {
+		t.Error(gateway.Output())
+	}
+}
+
+func TestDefaultSizesFitTheMemoryLimit(t *testing.T) {
+	cfg, _, _ := config.Load([]string{"GATEWAY_CACHE_MEMORY=100MiB"})
+	if fitMemory(&cfg, 200<<20, slog.New(slog.DiscardHandler)); cfg.Cache.Memory != 100<<20 || cfg.ReadaheadMemory != 50<<20 {
+		t.Errorf("the cache gets %d, and read-ahead %d", cfg.Cache.Memory, cfg.ReadaheadMemory)
 	}
 }

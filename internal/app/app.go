@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-gateway/sluice/internal/config"
 	"github.com/sluice-gateway/sluice/internal/denylist"
 	"github.com/sluice-gateway/sluice/internal/names"
+	"github.com/sluice-gateway/sluice/internal/pressure"
 	"github.com/sluice-gateway/sluice/internal/server"
 	"github.com/sluice-gateway/sluice/metrics"
 	"github.com/sluice-gateway/sluice/proxy"
@@ -112,7 +113,11 @@ func (g *Gateway) serveContent(l net.Listener) {
 		TrustlessOnly:  cfg.TrustlessOnly,
 		AccessLog:      cfg.Log.Access,
 	})
-	g.content = server.New(l, server.Options{Handler: handler, Express: handler.Express, ClientTimeout: cfg.ClientTimeout, Log: g.log})
+	monitor, stopWatching := pressure.Watch()
+	g.onClose(func(context.Context) { stopWatching() })
+	g.content = server.New(l, server.Options{
+		Handler: handler, Express: handler.Express, ClientTimeout: cfg.ClientTimeout, Pressure: monitor, Log: g.log,
+	})
 	go func() { g.failed <- g.content.Serve() }()
 }
 

@@ -17,6 +17,9 @@ export const refusalReasons = {
   upstreams_paused: ["Upstreams paused", "Every upstream that could serve had asked for a pause."],
   events: ["Events undelivered", "The receiver at GATEWAY_EVENTS_URL was not taking events fast enough."],
   responses: ["Too many responses", "GATEWAY_MAX_RESPONSES responses were already open."],
+  cpu: ["Out of CPU", "Requests kept coming faster than the gateway's own cores could serve them."],
+  memory_limit: ["At the memory limit", "The gateway was close to its memory limit."],
+  descriptors: ["Out of descriptors", "Every connection that the limit on open files allows was being served."],
 };
 
 export const healths = {
