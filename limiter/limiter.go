@@ -1,7 +1,8 @@
 // Package limiter bounds how many requests are in flight, either at a fixed
 // number or at one that follows what the other side can take, the way TCP BBR
-// sizes its window. It never reads a clock or starts a goroutine: every call
-// is told the time.
+// sizes its window. An adaptive limit bounds the bytes in flight as well, if it
+// is told the sizes of answers. It never reads a clock or starts a goroutine:
+// every call is told the time.
 //
 // The idea of a BBR-style limit around a store comes from desync.
 package limiter
@@ -15,7 +16,7 @@ import (
 type Outcome int
 
 const (
-	// Ignored says nothing: a miss, or a request that its caller gave up.
+	// Ignored says nothing, as a miss does.
 	Ignored Outcome = iota
 	// Succeeded is a good answer, whose latency may be measured.
 	Succeeded
@@ -23,6 +24,9 @@ const (
 	Failed
 	// Refused is the other side saying that it has too much to do.
 	Refused
+	// Abandoned is a request that its caller gave up. Its answer would have
+	// taken at least that long.
+	Abandoned
 )
 
 // A Reason says why a limit changed.
@@ -30,7 +34,7 @@ type Reason string
 
 // The reasons for a change.
 const (
-	Startup  Reason = "startup"  // doubling has not slowed answers yet
+	Startup  Reason = "startup"  // growing has not slowed answers yet
 	Estimate Reason = "estimate" // twice the best throughput times the base latency
 	Probe    Reason = "probe"    // lowered briefly to measure the base latency
 	Strain   Reason = "strain"   // halved after failures or refusals
@@ -56,8 +60,10 @@ type Limiter struct {
 	mu       sync.Mutex
 	limit    int
 	inFlight int
-	begun    int    // permits in flight whose Begin has been called
-	ended    int    // permits released so far
+	begun    int // permits in flight whose Begin has been called
+	ended    tally
+	path     path
+	hints    hints
 	model    *model // nil for a fixed limit
 	onChange func(Change)
 }
@@ -82,6 +88,9 @@ type State struct {
 	// that an adaptive limit rests on. They are zero until measured.
 	Throughput  float64
 	BaseLatency time.Duration
+	// Starting is true until an adaptive limit has first met the other side's
+	// capacity, or its own ceiling. Until then, demand makes it climb.
+	Starting bool
 }
 
 // State returns the limit, its use and its grounds.
@@ -90,77 +99,50 @@ func (l *Limiter) State() State {
 	defer l.mu.Unlock()
 	s := State{Limit: l.limit, InFlight: l.inFlight}
 	if l.model != nil {
-		s.Throughput = l.model.throughput()
-		s.BaseLatency = time.Duration(l.model.base * float64(time.Second))
+		s.Throughput = l.model.throughput().requests
+		s.Starting = l.model.phase == starting
+		s.BaseLatency = time.Duration(l.model.base.latency * float64(time.Second))
 	}
 	return s
 }
 
-// A Permit is the right to have one request in flight.
-type Permit struct {
-	limiter  *Limiter
-	start    time.Time
-	load     int     // requests under way when this one began
-	passed   int     // requests that ended while it ran, itself included
-	setup    int     // permits that were still setting up then
-	window   *window // the window that measures this request, if one does
-	halvings int     // how often the limit had been halved before it
-	begun    bool
-	released bool
-}
+// TryAcquire returns a permit for a request of unknown size, or nil if the
+// limit is reached.
+func (l *Limiter) TryAcquire(now time.Time) *Permit { return l.TryAcquireFor(now, 0) }
 
-// TryAcquire returns a permit, or nil if the limit is reached.
-func (l *Limiter) TryAcquire(now time.Time) *Permit {
+// TryAcquireFor is TryAcquire for a request that is expected to bring size
+// bytes, or 0 if nobody knows. An adaptive Limiter also returns nil while the
+// path is full of bytes, unless the request is too small to matter.
+func (l *Limiter) TryAcquireFor(now time.Time, size int64) *Permit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.inFlight >= l.limit {
+	hint := min(max(size, 0), maxSize)
+	expected := l.hints.correct(hint)
+	if l.inFlight >= l.limit || !l.path.admits(expected, l.limit) {
 		return nil
 	}
 	l.inFlight++
-	p := &Permit{limiter: l, start: now, load: l.inFlight, passed: -l.ended}
+	p := &Permit{limiter: l, hint: hint}
+	p.resize(expected)
+	p.startClock(now, l.inFlight)
 	if m := l.model; m != nil {
-		p.halvings = m.halvings
-		// Only a request that takes the last slot shows what the limit does.
-		if l.inFlight == l.limit && m.window.enlist(now) {
-			p.window = m.window
+		free := l.limit - l.inFlight
+		if l.path.tight() {
+			free = 0
 		}
+		p.halvings, p.window = m.halvings, m.enlist(now, free)
 	}
 	return p
 }
 
-// Begin restarts the request's clock, so that setting up a connection is not
-// taken for latency. Call it for every request of a Limiter or for none.
-func (p *Permit) Begin(now time.Time) {
-	l := p.limiter
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p.begun || p.released {
-		return
+// adapt tells the model of a finished request, and follows it.
+func (l *Limiter) adapt(now time.Time, r report) {
+	m, window := l.model, l.model.window
+	to, reason := m.observe(now, l.limit, r, amount{float64(l.inFlight), l.path.bytes})
+	if m.window != window && len(m.history) > 0 {
+		l.path.resize(m.room(to), m.latest().size)
 	}
-	p.begun = true
-	l.begun++
-	p.start, p.load, p.setup, p.passed = now, l.begun, l.inFlight-l.begun, -l.ended
-}
-
-// Release frees the slot. Calls after the first do nothing.
-func (p *Permit) Release(now time.Time, outcome Outcome) {
-	l := p.limiter
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if p.released {
-		return
-	}
-	p.released = true
-	l.inFlight--
-	l.ended++
-	p.passed += l.ended
-	if p.begun {
-		l.begun--
-	}
-	if l.model == nil {
-		return
-	}
-	if to, reason := l.model.observe(now, l.limit, p, outcome); to != l.limit {
+	if to != l.limit {
 		change := Change{From: l.limit, To: to, Reason: reason}
 		l.limit = to
 		if l.onChange != nil {

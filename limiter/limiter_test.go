@@ -15,7 +15,7 @@ import (
 var _ = flag.Set("rapid.seed", "1")
 
 func Example() {
-	l := limiter.NewAdaptive(limiter.Options{Max: 40, OnChange: func(c limiter.Change) {
+	l := limiter.NewAdaptive(limiter.Options{Max: 160, OnChange: func(c limiter.Change) {
 		fmt.Println(c.From, "->", c.To, c.Reason)
 	}})
 
@@ -31,13 +31,13 @@ func Example() {
 			p.Release(now, limiter.Succeeded)
 		}
 		inFlight = nil
-		if l.State().Limit == 40 {
+		if l.State().Limit == 160 {
 			break
 		}
 	}
 	// Output:
-	// 10 -> 20 startup
-	// 20 -> 40 startup
+	// 10 -> 40 startup
+	// 40 -> 160 startup
 }
 
 func TestUnreachedLimitStaysWhereItIs(t *testing.T) {

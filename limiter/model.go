@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -9,7 +10,6 @@ const (
 	initialLimit = 10
 	defaultMax   = 256
 	minEstimate  = 4 // only strain and probes take the limit lower
-	minProbe     = 2
 
 	gain          = 2  // the limit over what the pipe holds
 	historyLength = 10 // windows that a throughput is remembered for
@@ -17,22 +17,16 @@ const (
 	// minBase stands in for any shorter base latency, in seconds. A queue of a
 	// few milliseconds harms nobody, and a local upstream idles without one.
 	minBase = 0.005
+	// longWait stands in for the latency that the limit allows, in seconds,
+	// while no base is known.
+	longWait = 1
 
-	startupRise = 1.25 // latency over base that ends start-up
-	probeRoom   = 1.15 // pipe over limit that shows a probe not to have queued
-	probeRise   = 4    // latency over base that calls for a probe
-
-	// Probes are due at wall-clock multiples of probeEvery, without jitter.
-	// Limiters that share a link see its true latency only if all back off
-	// together.
-	probeEvery = 30 * time.Second
-	probeSoon  = 2 * time.Second // the same, for a first probe that is needed early
-	// probeRarity is the fewest base latencies between such probes, which keeps
-	// them cheap where an answer takes seconds.
-	probeRarity = 60
-	// probeHold is how many latencies such a probe lasts at least: long enough
-	// for everybody's queue to drain.
-	probeHold = 3
+	// Latency over base: below flat nothing has queued, and above slower
+	// something has.
+	flat, slower = 1.1, 1.25
+	// leap is the growth of a start-up step while latency is flat. If the other
+	// side was just full, one round of requests takes that many times as long.
+	leap = 4
 )
 
 type phase int
@@ -48,20 +42,18 @@ const (
 //	limit = gain × highest recent throughput × lowest latency
 //
 // While the pipe is not full, latency stays at its lowest and this doubles the
-// limit. Once it is full, throughput stops growing and so does the limit.
+// limit. Once it is full, throughput stops growing and so does the limit. With
+// throughput in requests that bounds the server's work, and in bytes the path's.
 type model struct {
-	ceiling   int
-	phase     phase
-	window    *window
-	history   []sample // the latest last
-	base      float64  // lowest mean latency since the last probe, in seconds
-	peak      int      // highest limit confirmed since the last probe
-	resume    int      // the limit before the probe under way
-	lowest    float64  // latency that it has seen
-	probeAt   time.Time
-	began     time.Time // when the limit was first reached
-	earlyAt   time.Time // of one more probe, while start-up leaves the base in doubt
-	holdUntil time.Time // when the regular probe may end
+	ceiling int
+	phase   phase
+	window  *window
+	history []sample  // the latest last
+	base    timing    // of the quickest window since the last probe
+	peak    int       // highest limit confirmed since the last probe
+	began   time.Time // when the limit was first reached
+	lucky   bool      // whether the base rests on the short first window alone
+	prober
 	strain
 }
 
@@ -69,28 +61,44 @@ func newModel(ceiling int) *model {
 	return &model{ceiling: ceiling, window: newWindow(shortWindow, 0)}
 }
 
+// enlist returns the window that measures a request, given how many slots it
+// leaves free. Only one that takes the last shows what the limit does, but
+// start-up cannot wait for those, and takes the last few of a flight.
+func (m *model) enlist(now time.Time, free int) *window {
+	w := m.window
+	w.reached = w.reached || free == 0
+	if (free == 0 || m.phase == starting && free < shortWindow) && w.enlist(now) {
+		return w
+	}
+	return nil
+}
+
+// tells reports whether a request's latency is evidence. One that was given up
+// is, if it had already taken longer than the limit allows for. One that is
+// slight beside the others in flight is not: it may have overtaken them.
+func (m *model) tells(r report, inFlight amount) bool {
+	late := r.outcome == Abandoned && r.latency > cmp.Or(gain*m.base.latency, longWait)
+	slight := 4*r.size*inFlight.requests < inFlight.bytes
+	return (r.outcome == Succeeded || late) && !slight
+}
+
 // observe takes in a finished request and returns the limit from now on.
-func (m *model) observe(now time.Time, limit int, p *Permit, outcome Outcome) (int, Reason) {
-	if m.strained(p, outcome) {
-		m.halved(limit, outcome)
+func (m *model) observe(now time.Time, limit int, r report, inFlight amount) (int, Reason) {
+	if m.strained(r) {
+		m.halved(limit, r.outcome)
 		m.phase, m.history, m.peak = cruising, nil, 0
 		m.window = newWindow(shortWindow, 0)
 		return max(limit/2, 1), Strain
 	}
-	if inDoubt := !m.earlyAt.IsZero(); m.probeDue(now, limit, p) {
-		last := m.history[len(m.history)-1]
-		m.holdUntil = now.Add(time.Duration(probeHold * last.latency * float64(time.Second)))
-		if m.phase == cruising {
-			limit, reason := m.probe(limit)
-			if inDoubt { // others may not be probing, and their queue is no new base
-				m.lowest = m.base
-			}
-			m.measure(limit, last.noise)
-			return limit, reason
-		}
+	if m.probeOnTime(now, limit, inFlight) {
+		return m.measure(m.probe(limit), m.latest()), Probe
 	}
-	if p.window == m.window {
-		m.window.finish(now, p, outcome)
+	switch {
+	case r.window != m.window:
+	case m.tells(r, inFlight):
+		m.window.finish(now, r)
+	default:
+		m.window.dismiss()
 	}
 	if !m.window.complete(now) {
 		return limit, ""
@@ -98,114 +106,67 @@ func (m *model) observe(now time.Time, limit int, p *Permit, outcome Outcome) (i
 
 	s := m.window.sample()
 	var reason Reason
-	switch m.phase {
-	case starting:
-		limit, reason = m.start(limit, s)
-	case cruising:
-		limit, reason = m.cruise(limit, s)
-	case probing:
+	switch {
+	case !m.window.reached:
+	case m.phase == probing:
 		limit, reason = m.probed(now, limit, s)
+	case m.outdates(s):
+		limit, reason = m.probeAfresh(limit, s), Probe
+	case m.phase == starting:
+		limit, reason = m.start(limit, s)
+	default:
+		limit, reason = m.cruise(limit, s), Estimate
 	}
-	m.measure(limit, s.noise)
-	return limit, reason
+	return m.measure(limit, s), reason
 }
 
-// measure starts the next window. A probe's is short, since it costs throughput.
-func (m *model) measure(limit int, noise float64) {
-	switch m.phase {
-	case starting:
-		m.window = newWindow(shortWindow, noise)
-	case cruising:
-		m.window = newWindow(longWindow, noise)
-	case probing:
-		m.window = newWindow(min(shortWindow, limit+2), noise)
-	}
+// measure starts the window for a limit. A probe's is short, since it costs
+// throughput.
+func (m *model) measure(limit int, last sample) int {
+	size := [...]int{starting: shortWindow, cruising: longWindow, probing: min(shortWindow, limit+2)}
+	m.window = newWindow(size[m.phase], last.noise)
+	return limit
 }
 
-// start doubles the limit until answers slow down. Unlike the estimate, it
-// need not wait for the new slots' connections to be set up.
+// start raises the limit until answers slow down. Unlike the estimate, it goes
+// by latency alone, since new connections hold throughput back for a while.
 func (m *model) start(limit int, s sample) (int, Reason) {
-	if m.began.IsZero() {
-		m.began = m.window.opened
+	w, first := m.window, m.began.IsZero()
+	if first {
+		m.began = w.opened
 	}
-	if len(m.history) == 1 && s.noise > 1 {
-		m.base, m.history = 0, nil // so short a window can have been lucky
+	if m.lucky && s.noise > 1 {
+		m.base, m.history = timing{}, nil
 	}
-	slower := m.base > 0 && s.latency > startupRise*max(m.base, minBase)
+	m.lucky = first
+
+	growth := gain
+	if s.latency < flat*cmp.Or(m.base.latency, w.quickest) && s.wait < flat*cmp.Or(m.base.wait, s.wait) {
+		growth = leap
+	}
+	queued := m.base.latency > 0 && m.rise(s) > slower || 2*w.abandoned > w.back
 	m.remember(s)
-	if !slower && limit < m.ceiling {
-		return min(2*limit, m.ceiling), Startup
+	if !queued && limit < m.ceiling {
+		return min(max(growth*w.fullest, limit), m.ceiling), Startup
 	}
-	// If one of the first two doublings queued, the first window may have too. On
-	// a shared link the first can be lucky, and a limiter that then kept out of
-	// this probe would spoil it for the others. It is timed from the beginning,
-	// since limiters that get their load together end start-up apart.
-	if slower && len(m.history) <= 3 {
-		m.earlyAt = m.began.Truncate(probeSoon).Add(2 * probeSoon)
+	// If so little queued, the first window may have too. On a shared link the
+	// first can be lucky, and a limiter that then kept out of this probe would
+	// spoil it for the others.
+	if queued && limit <= leap*initialLimit {
+		m.probeEarly(m.began)
 	}
 	m.phase = cruising
 	return m.estimate(limit), Estimate
 }
 
-func (m *model) cruise(limit int, s sample) (int, Reason) {
+func (m *model) cruise(limit int, s sample) int {
 	m.remember(s)
 	m.relax()
-	if s.latency > probeRise*max(m.base, minBase) {
-		// The pipe is narrower or longer than it was, and only a probe can
-		// tell which. Either way, the throughput that it had is gone.
-		m.history = []sample{s}
-		return m.probe(limit)
-	}
 	// A round trip that has grown a little looks like a narrower pipe, and
 	// each cut would lower throughput and so call for the next.
 	estimate := m.estimate(limit)
 	m.peak = max(m.peak, min(limit, estimate))
-	return max(estimate, m.capped(m.peak*3/4)), Estimate
-}
-
-// probeDue reports whether the regular or the early probe starts now. It does
-// not wait for the window to end, which would put limiters out of step, and it
-// is skipped while the limit is not being reached.
-func (m *model) probeDue(now time.Time, limit int, p *Permit) bool {
-	if !m.earlyAt.IsZero() && !now.Before(m.earlyAt) {
-		m.earlyAt = time.Time{}
-	} else if now.Before(m.probeAt) {
-		return false
-	}
-	every := probeEvery
-	for every.Seconds() < probeRarity*m.base {
-		every *= 2
-	}
-	m.probeAt = now.Truncate(every).Add(every)
-	return m.phase != starting && len(m.history) > 0 && 2*p.load >= limit
-}
-
-// probe lowers the limit so far that nothing queues.
-func (m *model) probe(limit int) (int, Reason) {
-	m.phase, m.resume, m.lowest = probing, limit, math.Inf(1)
-	return m.partOfPipe(2.0 / 3), Probe
-}
-
-// pipe returns how many requests can be under way without any of them queueing.
-func (m *model) pipe() float64 { return m.throughput() * max(m.base, minBase) }
-
-func (m *model) partOfPipe(part float64) int {
-	return min(max(int(math.Round(part*min(float64(m.resume), m.pipe()))), minProbe), m.resume)
-}
-
-// probed takes a probe's latency for the base, and probes again if that shows
-// the pipe to be so small that this probe, too, may have queued.
-func (m *model) probed(now time.Time, limit int, s sample) (int, Reason) {
-	m.lowest = min(m.lowest, s.latency)
-	m.base = m.lowest
-	if lower := m.partOfPipe(0.5); m.pipe() < probeRoom*float64(limit) && lower < limit {
-		return lower, Probe
-	}
-	if now.Before(m.holdUntil) {
-		return limit, Probe
-	}
-	m.phase, m.peak = cruising, 0
-	return m.estimate(m.resume), Estimate
+	return max(estimate, m.capped(m.peak*3/4))
 }
 
 // estimate returns the limit that the model calls for, at most twice the last.
@@ -216,29 +177,58 @@ func (m *model) estimate(last int) int {
 	for _, s := range m.history[max(len(m.history)-3, 0):] {
 		setup = min(setup, s.setup)
 	}
-	estimate := int(math.Round(gain*m.pipe() + setup))
+	estimate := int(math.Round(gain*m.pipe().requests + setup))
 	if estimate > last && 5*estimate < 6*last {
 		estimate = last // with the gain, a little more would only queue
 	}
 	return m.capped(min(max(estimate, minEstimate), 2*last, m.ceiling))
 }
 
+// room returns the bytes in flight that go with a limit: as many pipes of them
+// as it has of requests. Unless a probe wants it empty, that is never less than
+// the gain, whatever else has lowered the limit, nor than two usual answers.
+func (m *model) room(limit int) float64 {
+	if m.phase == probing {
+		return m.allowed
+	}
+	pipe := m.pipe()
+	pipes := float64(limit) / pipe.requests
+	return max(min(max(pipes, gain), leap)*pipe.bytes, 2*m.latest().size)
+}
+
+// pipe returns how much can be under way without any of it queueing.
+func (m *model) pipe() amount { return m.throughput().times(max(m.base.latency, minBase)) }
+
+func (m *model) rise(s sample) float64 { return s.latency / max(m.base.latency, minBase) }
+
+func (m *model) latest() sample { return m.history[len(m.history)-1] }
+
 func (m *model) remember(s sample) {
 	if len(m.history) == historyLength {
 		m.history = append(m.history[:0], m.history[1:]...)
 	}
 	m.history = append(m.history, s)
-	if m.base == 0 || s.latency < m.base {
-		m.base = s.latency
+	if base := m.base; base.latency == 0 || s.latency < base.latency {
+		m.base = s.timing
+		if base.latency < slower*s.latency { // larger answers were about as quick
+			m.base.size = max(s.size, base.size)
+		}
 	}
 }
 
-// throughput returns the highest that is remembered, but a window that stands
-// alone counts only while it is the latest.
-func (m *model) throughput() float64 {
+func (m *model) throughput() amount {
+	return amount{
+		requests: m.best(func(s sample) float64 { return s.throughput.requests }),
+		bytes:    m.best(func(s sample) float64 { return s.throughput.bytes }),
+	}
+}
+
+// best returns the highest that is remembered, but a window that stands alone
+// counts only while it is the latest.
+func (m *model) best(of func(sample) float64) float64 {
 	var highest, second, latest float64
 	for _, s := range m.history {
-		latest = s.throughput
+		latest = of(s)
 		highest, second = max(highest, latest), max(second, min(highest, latest))
 	}
 	return max(second, latest)

@@ -26,11 +26,11 @@ type strain struct {
 }
 
 // strained scores an outcome and reports whether the limit must be halved.
-func (s *strain) strained(p *Permit, outcome Outcome) bool {
-	if p.halvings != s.halvings {
+func (s *strain) strained(r report) bool {
+	if r.halvings != s.halvings {
 		return false // sent at a limit that has already been given up
 	}
-	switch outcome {
+	switch r.outcome {
 	case Succeeded:
 		s.score = max(s.score-1, 0)
 		s.answered = true
@@ -38,7 +38,7 @@ func (s *strain) strained(p *Permit, outcome Outcome) bool {
 		s.score += failureStrain
 	case Refused:
 		s.score += refusalStrain
-	case Ignored:
+	case Ignored, Abandoned:
 	}
 	return s.score > maxStrain
 }

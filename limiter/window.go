@@ -1,6 +1,9 @@
 package limiter
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	shortWindow = 10 // members while starting or probing, when speed matters
@@ -19,24 +22,40 @@ const (
 type window struct {
 	size             int
 	enlisted         int
-	back             int
+	back, abandoned  int
+	reached          bool // whether the limit was, while it was open
 	opened, quorumAt time.Time
 
-	latency, latencySquared float64 // sums, in seconds
-	load, passed, setup     int     // sums
+	quickest float64 // wait for an answer, in seconds
+	fullest  int     // permits in flight
+
+	// In these sums each member counts by its size, since the limit has to make
+	// room for the large ones.
+	weight, bytes, setup          float64
+	latency, latencySquared, wait float64
+	load                          amount
+	passed                        tally
+}
+
+// A timing is how long answers of some size took on average, in seconds.
+type timing struct {
+	latency float64
+	wait    float64 // until they began to arrive
+	size    float64
 }
 
 // A sample is the summary of a finished window.
 type sample struct {
-	latency    float64 // mean, in seconds
-	throughput float64 // requests a second
+	timing
+	throughput amount  // in a second
+	load       amount  // mean of what was under way
 	noise      float64 // variance of the latency over its squared mean
 	setup      float64 // mean number of slots busy with connecting
 }
 
 // newWindow sizes a window for the noise of the one before it.
 func newWindow(atLeast int, noise float64) *window {
-	return &window{size: min(max(atLeast, int(50*noise)), maxWindow)}
+	return &window{size: min(max(atLeast, int(50*noise)), maxWindow), quickest: math.Inf(1)}
 }
 
 func (w *window) enlist(now time.Time) bool {
@@ -53,38 +72,48 @@ func (w *window) enlist(now time.Time) bool {
 	return true
 }
 
-// finish measures a member, or hands its place on if it has no good answer.
-func (w *window) finish(now time.Time, p *Permit, outcome Outcome) {
-	if outcome != Succeeded {
-		w.enlisted--
-		return
-	}
-	latency := max(now.Sub(p.start), time.Microsecond).Seconds()
+// dismiss hands on the place of a member that has nothing to tell.
+func (w *window) dismiss() { w.enlisted-- }
+
+// finish measures a member.
+func (w *window) finish(now time.Time, r report) {
 	w.back++
-	w.latency += latency
-	w.latencySquared += latency * latency
-	w.load += p.load
-	w.passed += p.passed
-	w.setup += p.setup
+	if r.outcome == Abandoned {
+		w.abandoned++
+	}
 	if w.quorumAt.IsZero() && w.back*10 >= w.size*9 {
 		w.quorumAt = now
 	}
+	w.quickest = min(w.quickest, r.wait)
+	w.fullest = max(w.fullest, int(r.load.requests)+r.setup)
+
+	weight := max(r.size, 1)
+	w.weight += weight
+	w.bytes += weight * r.size
+	w.setup += weight * float64(r.setup)
+	w.latency += weight * r.latency
+	w.latencySquared += weight * r.latency * r.latency
+	w.wait += weight * r.wait
+	w.load = w.load.plus(r.load.times(weight))
+	w.passed = tally{w.passed.all + weight*r.passed.all, w.passed.good.plus(r.passed.good.times(weight))}
 }
 
 func (w *window) complete(now time.Time) bool {
 	return w.back == w.size || !w.quorumAt.IsZero() && now.Sub(w.quorumAt) >= stragglerWait
 }
 
-// sample takes the throughput from the requests that were under way, by Little's
-// law, but from no more than did end meanwhile: a quick answer may have
-// overtaken a queue.
+// sample takes the throughput from the good answers that arrived while its
+// members ran. Other requests count too, since they held slots, but only up to
+// those that were under way: quick misses would make it look boundless.
 func (w *window) sample() sample {
-	n := float64(w.back)
-	mean := w.latency / n
+	carried := w.passed.good
+	carried.requests = max(carried.requests, min(w.passed.all, w.load.requests))
+	mean := w.latency / w.weight
 	return sample{
-		latency:    mean,
-		throughput: float64(min(w.load, w.passed)) / w.latency,
-		noise:      max(w.latencySquared/n/(mean*mean)-1, 0),
-		setup:      float64(w.setup) / n,
+		timing:     timing{latency: mean, wait: w.wait / w.weight, size: w.bytes / w.weight},
+		throughput: carried.times(1 / w.latency),
+		load:       w.load.times(1 / w.weight),
+		noise:      max(w.latencySquared/w.weight/(mean*mean)-1, 0),
+		setup:      w.setup / w.weight,
 	}
 }

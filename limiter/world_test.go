@@ -3,6 +3,7 @@ package limiter_test
 import (
 	"container/heap"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/sluice-gateway/sluice/limiter"
@@ -14,38 +15,61 @@ const (
 	mbit = 1e6 / 8
 )
 
-// conditions describe an upstream and the link to it at one moment.
+// conditions describe an upstream, the link to it and the demand at one moment.
 type conditions struct {
-	rtt       time.Duration
-	rate      float64 // bytes a second, shared first come, first served
-	sizes     []int   // of a block, one of these at random; 64 KiB if empty
-	failing   float64 // share of requests
+	rtt  time.Duration
+	rate float64 // bytes a second, shared first come, first served
+	fair bool    // answers take turns on the link, piece by piece
+	tcp  bool    // a connection takes a round trip to open, and starts slowly
+	loss float64 // share of packets, with tcp
+
+	workers   int           // that each take work over a request, if set
+	work      time.Duration //
+	failing   float64       // share of requests
 	missing   float64
 	slow      float64 // share of requests that take 2 s more
 	maxOpen   int     // refuses above this many, if set
 	reconnect bool    // every request pays a round trip to connect
-	idle      bool    // nobody asks for anything
+
+	sizes    []int // of a block, one of these at random; 64 KiB if empty
+	unsized  bool  // nobody knows a block's size before its headers
+	idle     bool  // there is no unending demand for such blocks
+	visitors int   // requests a second for 1 KiB, of unknown size, which go first
+	patience time.Duration
 }
 
-// A world drives real limiters on virtual time, with unending demand.
+// A world drives real limiters on virtual time.
 type world struct {
 	at       func(time.Duration) conditions
 	limiters []*limiter.Limiter
 	random   *rand.Rand
 	now      time.Duration
 	events   events
-	linkFree time.Duration
-	open     int
+
+	visitors   []time.Duration // when each came that waits for the first limiter
+	next       int             // size of the block that is next in line
+	linkFree   time.Duration
+	workerFree []time.Duration
+	open       int
+	spare      []*connection
 
 	result
 }
 
 type result struct {
 	bytes, sent, refused int
+	answers, highest     int           // good answers, and the highest limit
 	latency, unloaded    time.Duration // sums over good answers
+	large                struct{ latency, unloaded time.Duration }
+	waits                []time.Duration // of visitors, for a slot
 }
 
 func (r result) slowdown() float64 { return float64(r.latency) / float64(r.unloaded) }
+
+// wait returns the time within which this share of the visitors had a slot.
+func (r result) wait(share float64) time.Duration {
+	return slices.Sorted(slices.Values(r.waits))[int(share*float64(len(r.waits)-1))]
+}
 
 type event struct {
 	at time.Duration
@@ -75,6 +99,18 @@ func (w *world) start(wait, gap time.Duration) {
 		tick = func() { w.fill(l); w.after(time.Second, tick) }
 		w.after(wait+time.Duration(i)*gap, tick)
 	}
+	w.after(wait, w.visit)
+}
+
+func (w *world) visit() {
+	rate := w.at(w.now).visitors
+	if rate == 0 {
+		w.after(time.Second, w.visit)
+		return
+	}
+	w.visitors = append(w.visitors, w.now)
+	w.fill(w.limiters[0])
+	w.after(time.Duration(w.random.ExpFloat64()*float64(time.Second))/time.Duration(rate), w.visit)
 }
 
 // run returns what happened between now and until.
@@ -88,57 +124,39 @@ func (w *world) run(until time.Duration) result {
 	return w.result
 }
 
+// fill starts requests in order, until one gets no permit.
 func (w *world) fill(l *limiter.Limiter) {
 	c := w.at(w.now)
-	for !c.idle {
-		p := l.TryAcquire(w.clock())
-		if p == nil {
+	w.highest = max(w.highest, l.State().Limit)
+	for len(w.visitors) > 0 {
+		if !w.try(l, c, kib, 0) {
 			return
 		}
-		if c.reconnect {
-			w.after(c.rtt, func() { p.Begin(w.clock()); w.send(l, p, c) })
-		} else {
-			w.send(l, p, c)
+		w.waits = append(w.waits, w.now-w.visitors[0])
+		w.visitors = w.visitors[1:]
+	}
+	for !c.idle {
+		if len(c.sizes) == 0 {
+			w.next = 64 * kib
+		} else if !slices.Contains(c.sizes, w.next) {
+			w.next = c.sizes[w.random.IntN(len(c.sizes))]
 		}
+		hint := w.next
+		if c.unsized {
+			hint = 0
+		}
+		if !w.try(l, c, w.next, hint) {
+			return
+		}
+		w.next = 0
 	}
 }
 
-func (w *world) send(l *limiter.Limiter, p *limiter.Permit, c conditions) {
-	start := w.now
-	finish := func(outcome limiter.Outcome) {
-		p.Release(w.clock(), outcome)
-		w.fill(l)
+func (w *world) try(l *limiter.Limiter, c conditions, size, hint int) bool {
+	p := l.TryAcquireFor(w.clock(), int64(hint))
+	if p != nil {
+		r := &request{world: w, conditions: c, limiter: l, permit: p, size: size}
+		r.connect()
 	}
-	w.sent++
-	rtt := time.Duration(float64(c.rtt) * (0.95 + 0.1*w.random.Float64()))
-	switch luck := w.random.Float64(); {
-	case c.maxOpen > 0 && w.open >= c.maxOpen:
-		w.refused++
-		w.after(rtt, func() { finish(limiter.Refused) })
-		return
-	case luck < c.failing:
-		w.after(rtt, func() { finish(limiter.Failed) })
-		return
-	case luck < c.missing:
-		w.after(ms, func() { finish(limiter.Ignored) })
-		return
-	case luck < c.slow:
-		rtt += 2 * time.Second
-	}
-	size := 64 * kib
-	if len(c.sizes) > 0 {
-		size = c.sizes[w.random.IntN(len(c.sizes))]
-	}
-	transfer := time.Duration(float64(size) / c.rate * float64(time.Second))
-	w.open++
-	w.after(rtt, func() {
-		w.linkFree = max(w.linkFree, w.now) + transfer
-		w.after(w.linkFree-w.now, func() {
-			w.open--
-			w.bytes += size
-			w.latency += w.now - start
-			w.unloaded += rtt + transfer
-			finish(limiter.Succeeded)
-		})
-	})
+	return p != nil
 }

@@ -199,6 +199,7 @@ func readBody(res *http.Response, limit int64) ([]byte, error) {
 		return nil, errTooLarge
 	}
 	if res.ContentLength >= 0 {
+		announce(res.Request.Context(), res.ContentLength)
 		data := make([]byte, res.ContentLength)
 		_, err := io.ReadFull(res.Body, data)
 		return data, withoutAddresses(err)

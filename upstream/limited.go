@@ -176,7 +176,7 @@ func (s *LimitedStore) TryAcquire(purpose Purpose) *Slot {
 		if len(s.open)-s.searches+s.detached >= s.ceiling {
 			return nil
 		}
-		if permit = s.limiter.TryAcquire(now); permit == nil {
+		if permit = s.limiter.TryAcquireFor(now, purpose.Size); permit == nil {
 			return nil
 		}
 	}

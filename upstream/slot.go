@@ -87,10 +87,14 @@ func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) boo
 	if s.store.can.Stream == nil {
 		return s.end(ctx, result{err: ErrUnsupported, unsent: true})
 	}
+	s.expect(want.Size)
 	blocks := 0
 	err := s.store.can.Stream(ctx, want, func(b block.Block) bool {
 		blocks++
 		s.arrived(b, true)
+		if s.bytes > want.Size {
+			s.expect(s.bytes)
+		}
 		return yield(b)
 	})
 	// To break off is how a gateway says that it lacks a block of a CAR. If more
@@ -123,7 +127,25 @@ func (s *Slot) begin(ctx context.Context) context.Context {
 	if s.permit != nil && store.opts.Fixed <= 0 {
 		s.overdue = time.AfterFunc(max(searchAfter, 4*store.pace.latency), s.checkOverdue)
 	}
+	ctx = context.WithValue(ctx, slotKey{}, s)
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: s.connected, GotFirstResponseByte: s.answered})
+}
+
+type slotKey struct{}
+
+// announce tells the slot that a request runs in, if any, how long its body is.
+func announce(ctx context.Context, size int64) {
+	if s, ok := ctx.Value(slotKey{}).(*Slot); ok {
+		s.expect(size)
+	}
+}
+
+func (s *Slot) expect(size int64) {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	if s.permit != nil {
+		s.permit.Expect(size)
+	}
 }
 
 func (s *Slot) connected(httptrace.GotConnInfo) {
@@ -144,6 +166,9 @@ func (s *Slot) answered() {
 	store.mu.Lock()
 	defer store.mu.Unlock()
 	s.heard = now
+	if s.permit != nil {
+		s.permit.Answered(now)
+	}
 	store.pace.headersAfter(now.Sub(s.sent))
 	if s.sent.After(store.overtaker) {
 		store.overtaker = s.sent
@@ -181,11 +206,11 @@ func (s *Slot) detach(now time.Time) bool {
 		return false
 	}
 	maySearch := store.can.MaySearch != nil && store.can.MaySearch(s.purpose.HeldOnly)
-	searching := maySearch && s.heard.IsZero() && !s.sent.IsZero() && store.overtaker.After(s.sent)
+	searching := maySearch && s.overtaken()
 	stuck := now.Sub(s.start) > max(stuckAfter, 8*store.pace.latency)
 	switch {
 	case (searching || stuck) && store.roomToSearch() && store.detached < store.ceiling/2:
-		s.permit.Release(now, limiter.Ignored)
+		s.permit.Release(now, s.givenUp())
 		s.permit, s.detached = nil, true
 		store.searches++
 		store.detached++
@@ -196,4 +221,18 @@ func (s *Slot) detach(now time.Time) bool {
 		s.overdue.Reset(searchAfter)
 	}
 	return false
+}
+
+// overtaken reports whether it has no answer, though a later request has.
+func (s *Slot) overtaken() bool {
+	return s.heard.IsZero() && !s.sent.IsZero() && s.store.overtaker.After(s.sent)
+}
+
+// givenUp returns what it means for the limiter that nobody waits for the
+// request any longer. One that was overtaken hangs or searches, and is in no queue.
+func (s *Slot) givenUp() limiter.Outcome {
+	if s.overtaken() {
+		return limiter.Ignored
+	}
+	return limiter.Abandoned
 }

@@ -109,7 +109,7 @@ func (s *Slot) judge(now time.Time, r result, cancelled bool) (string, limiter.O
 		if s.trial {
 			health.until = now.Add(health.aside)
 		}
-		return "cancelled", limiter.Ignored
+		return "cancelled", s.givenUp()
 	case isMiss(r.err):
 		health.answer(now, s.trial, false)
 		return "miss", limiter.Ignored
@@ -153,6 +153,9 @@ func (s *Slot) free(now time.Time, signal limiter.Outcome) {
 	if s.permit == nil {
 		store.searches--
 	} else {
+		if signal == limiter.Succeeded {
+			s.permit.Expect(s.bytes)
+		}
 		s.permit.Release(now, signal)
 	}
 }

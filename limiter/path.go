@@ -1,0 +1,83 @@
+package limiter
+
+import (
+	"cmp"
+	"math"
+	"math/bits"
+)
+
+const (
+	// initialRoom is the initial limit in blocks of the usual size. It holds
+	// while only small answers have been measured.
+	initialRoom = initialLimit * 256 << 10
+	// smallAnswer is what a new TCP connection sends at once. Up to there, size
+	// makes no difference to latency.
+	smallAnswer = 14 << 10
+
+	hintMemory = 64 // answers over which the error of a hint is averaged
+	// maxSurprise keeps one huge answer from making all that follow look large.
+	maxSurprise = 1 << 20
+)
+
+// An amount is work as the server counts it, and as the path does.
+type amount struct{ requests, bytes float64 }
+
+func (a amount) plus(b amount) amount   { return amount{a.requests + b.requests, a.bytes + b.bytes} }
+func (a amount) times(f float64) amount { return amount{a.requests * f, a.bytes * f} }
+
+// A path holds the bytes in flight to their bound.
+type path struct {
+	room    float64 // the bound; 0 while there is none
+	usual   float64 // size of the answers that fill it
+	bytes   float64 // in flight
+	charged float64 // the part of them that counts against room
+}
+
+// charge returns what a request counts for. One that is far larger than usual
+// takes only half the room, or it would have the path to itself.
+func (p *path) charge(size float64) float64 {
+	if p.room == 0 {
+		return size
+	}
+	return min(size, math.Ceil(max(p.room/2, p.usual)))
+}
+
+// admits reports whether a request may start. One that is well below an even
+// share of the room always may: all such together cannot fill it.
+func (p *path) admits(size float64, limit int) bool {
+	return p.room == 0 || p.charged < p.room || 2*size*float64(limit) < p.room
+}
+
+// tight reports whether the path has no room for another usual answer.
+func (p *path) tight() bool { return p.room > 0 && p.charged+p.usual > p.room }
+
+// resize sets the bound, given the size of the answers that it was measured
+// with. Small ones show only that the path holds at least that much.
+func (p *path) resize(room, usual float64) {
+	if usual < smallAnswer {
+		room = max(room, cmp.Or(p.room, initialRoom))
+	}
+	p.room, p.usual = max(room, 1), usual
+}
+
+// hints holds by how much recent answers were larger than their hints, for each
+// power of two. For the hint 0 that is the size of an answer nobody foresaw.
+type hints [64]float64
+
+func (h *hints) excess(hint int64) *float64 { return &h[bits.Len64(uint64(hint))] }
+
+func (h *hints) correct(hint int64) float64 {
+	return max(math.Round(float64(hint)+*h.excess(hint)), 0)
+}
+
+func (h *hints) learn(hint, size int64) {
+	excess := h.excess(hint)
+	*excess += (surprise(hint, size) - *excess) / hintMemory
+}
+
+// revise corrects a size that has been learnt.
+func (h *hints) revise(hint, from, to int64) {
+	*h.excess(hint) += (surprise(hint, to) - surprise(hint, from)) / hintMemory
+}
+
+func surprise(hint, size int64) float64 { return float64(min(size-hint, maxSurprise)) }
