@@ -19,6 +19,10 @@ type environment struct {
 
 var numberedName = regexp.MustCompile(`^` + prefix + `UPSTREAM_([0-9]+)_(.+)$`)
 
+// serviceLink matches what Kubernetes tells every pod of a service whose name
+// begins with "gateway". A GATEWAY_PORT that is a bare number is a person's mistake.
+var serviceLink = regexp.MustCompile(`^\w+_(SERVICE_HOST=|SERVICE_PORT(_\w+)?=|PORT=(tcp|udp|sctp)://|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?=)`)
+
 // readEnvironment picks out the known variables, and warns of other GATEWAY_*
 // names. It groups the numbered upstreams itself, because caarlos0/env would
 // silently stop at the first gap in their numbers.
@@ -29,7 +33,7 @@ func readEnvironment(environ []string) (environment, []string) {
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
 		name = strings.Trim(name, blanks)
-		if !strings.HasPrefix(strings.ToUpper(name), prefix) {
+		if !strings.HasPrefix(strings.ToUpper(name), prefix) || serviceLink.MatchString(entry) {
 			continue
 		}
 		values, known, key := e.general, general, strings.TrimPrefix(name, prefix)
