@@ -71,7 +71,7 @@ func TestAPauseRationsRequestsOnlyForAWhile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &offering{fake{err: &block.BusyError{RetryAfter: time.Second}}}
 		store := NewLimited(f, LimitedOptions{})
-		getMany(store, 5)
+		getMany(store, 1)
 		f.err = nil
 		getMany(store, 1)
 		soon := store.TryAcquire(Purpose{}).Span()

@@ -37,6 +37,10 @@ type CAR struct {
 	Limit int64
 }
 
+// reachesOn reports whether it asks for more than its root, which is all that
+// Kubo applies only-if-cached to.
+func (c CAR) reachesOn() bool { return len(c.Path) > 0 || c.Scope != "block" }
+
 func (c CAR) call(heldOnly bool) call {
 	query := "format=car&dag-scope=" + c.Scope
 	if c.Bytes != "" {
@@ -62,6 +66,8 @@ func (s *HTTPStore) stream(ctx context.Context, want CAR, heldOnly bool, yield f
 	defer res.Body.Close()
 	switch mediaType(res) {
 	case carType:
+	case pageType:
+		return fmt.Errorf("%w (%w in place of a CAR)", ErrUnsupported, errPage)
 	case rawType: // it ignored the format, and the root is better than nothing
 		s.car.refused(true)
 		if b, err := readBlock(res, want.Root); err == nil {
@@ -78,6 +84,10 @@ func (s *HTTPStore) stream(ctx context.Context, want CAR, heldOnly bool, yield f
 		s.car.worked()
 		return yield(b)
 	})
+	// Kubo ends a vain search for the root with 200, and then breaks off.
+	if err != nil && body.N == want.Limit && !heldOnly && errors.Is(s.Stat(ctx, want.Root), ErrNotHeld) {
+		return fmt.Errorf("%w (an empty answer)", ErrGaveUp)
+	}
 	if body.N == 0 && !errors.Is(err, block.ErrMismatch) {
 		return nil
 	}
@@ -134,8 +144,8 @@ func (s *HTTPStore) streamOrExplain(ctx context.Context, want CAR, yield func(bl
 	case !known && !errors.Is(err, ErrNotHeld):
 		s.car.failedFor(block.Key(want.Root), 1)
 	}
-	if isStatus(err) { // the control shows whether it fails for everything
-		return fmt.Errorf("%w (for a CAR, it %w)", ErrUnsupported, err)
+	if isStatus(err) || errors.Is(err, errPage) { // the control shows whether it fails for everything
+		return fmt.Errorf("%w (for a CAR: %w)", ErrUnsupported, err)
 	}
 	return fmt.Errorf("%w (a CAR with no blocks)", ErrUnsupported)
 }

@@ -115,22 +115,24 @@ func (c *client) do(ctx context.Context, call call) (*http.Response, error) {
 	next := &target
 	for range maxRedirects + 1 {
 		res, err := c.transport.RoundTrip(c.request(ctx, call, next))
-		if err != nil {
+		if err != nil && next.Host != target.Host {
+			return nil, fmt.Errorf("redirected to another host: %w", withoutAddresses(err))
+		} else if err != nil {
 			return nil, withoutAddresses(err)
 		}
 		if res.StatusCode == http.StatusOK {
 			return res, decode(res)
 		}
-		discard(res)
+		said := discard(res)
 		location := res.Header.Get("Location")
 		if res.StatusCode/100 != 3 || location == "" {
-			return nil, classify(res, call.heldOnly)
+			return nil, classify(res, said, call)
 		}
 		if next, err = next.Parse(location); err != nil {
 			return nil, errors.New("redirected to a malformed URL")
 		}
 	}
-	return nil, errors.New("redirected too often")
+	return nil, errRedirectLoop
 }
 
 func (c *client) request(ctx context.Context, call call, target *url.URL) *http.Request {
@@ -182,12 +184,13 @@ func decode(res *http.Response) error {
 
 // discard reads a short body to its end, so that its connection is kept. It
 // does not wait long for one that does not come.
-func discard(res *http.Response) {
+func discard(res *http.Response) []byte {
 	body := res.Body
 	timer := time.AfterFunc(time.Second, func() { body.Close() })
 	defer timer.Stop()
-	_, _ = io.CopyN(io.Discard, body, maxErrorBody)
+	said, _ := io.ReadAll(io.LimitReader(body, maxErrorBody))
 	body.Close()
+	return said
 }
 
 var errTooLarge = errors.New("too large")

@@ -1,6 +1,9 @@
 package upstream
 
 import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -22,13 +25,23 @@ var (
 	ErrUnsupported = errors.New("unsupported request")
 )
 
+// ErrForbidden is the miss of an upstream that will not give a block by its own
+// CID. It may still give it by a path from a root.
+var ErrForbidden error = statusMiss{block.ErrNotFound, http.StatusForbidden}
+
 // errBadRequest is the ErrUnsupported that may be about one CID, and not about
 // the form of the request.
-var errBadRequest = fmt.Errorf("%w (%s)", ErrUnsupported, statusLine(http.StatusBadRequest))
+var errBadRequest error = statusMiss{ErrUnsupported, http.StatusBadRequest}
+
+// These are what a login answers with.
+var (
+	errPage         = errors.New("a web page")
+	errRedirectLoop = errors.New("redirected too often")
+)
 
 // refusesForm reports whether err turns down a form of request for every CID.
 func refusesForm(err error) bool {
-	return errors.Is(err, ErrUnsupported) && !errors.Is(err, errBadRequest)
+	return errors.Is(err, ErrUnsupported) && !errors.Is(err, errBadRequest) && !errors.Is(err, errPage)
 }
 
 // A statusError is an HTTP status that stands for a failure.
@@ -36,9 +49,60 @@ type statusError int
 
 func (e statusError) Error() string { return "answered " + statusLine(int(e)) }
 
-func isStatus(err error) bool {
-	_, ok := errors.AsType[statusError](err)
-	return ok
+// A statusMiss is an HTTP status that stands for a miss of some kind.
+type statusMiss struct {
+	means  error
+	status int
+}
+
+func (e statusMiss) Error() string { return fmt.Sprintf("%v (%s)", e.means, statusLine(e.status)) }
+func (e statusMiss) Unwrap() error { return e.means }
+
+// statusOf returns the HTTP status that an error stands for, or 0.
+func statusOf(err error) int {
+	if miss, ok := errors.AsType[statusMiss](err); ok {
+		return miss.status
+	}
+	status, _ := errors.AsType[statusError](err)
+	return int(status)
+}
+
+// A certificateError leaves out the host names that the original gives.
+type certificateError struct{ error }
+
+func (e certificateError) Unwrap() error { return e.error }
+
+func (e certificateError) Error() string {
+	fault := "is not valid"
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](e.error); ok && invalid.Reason == x509.Expired {
+		fault = "has expired, or this machine's clock is wrong"
+	} else if is[x509.HostnameError](e.error) {
+		fault = "is for another name"
+	} else if is[x509.UnknownAuthorityError](e.error) {
+		fault = "is from an unknown authority"
+	}
+	return "its TLS certificate " + fault
+}
+
+// toEverything returns the error for an answer that the control got too. It is
+// no miss, and says what the operator should look at.
+func toEverything(err error) error {
+	status, advice := statusOf(err), "its URL"
+	switch {
+	case errors.Is(err, errPage):
+		return errors.New("it answers everything with a web page, such as a login: check its URL and credentials")
+	case errors.Is(err, errRedirectLoop):
+		return errors.New("it redirects everything without end, as a login may: check its URL and credentials")
+	case !isMiss(err) && err.Error() != statusError(status).Error():
+		return err // a certificate's fault, or a store's own advice
+	case status == http.StatusPaymentRequired:
+		advice = "its account"
+	case status == http.StatusProxyAuthRequired, status == http.StatusNetworkAuthenticationRequired:
+		advice = "the login of the proxy or network on the way"
+	case kindOf(err) == rejected:
+		advice = "its credentials"
+	}
+	return fmt.Errorf("it answers %s to everything: check %s", statusLine(status), advice)
 }
 
 // statusLine leaves out the other side's own wording, which may be anything.
@@ -46,32 +110,33 @@ func statusLine(code int) string {
 	return strings.TrimSpace(strconv.Itoa(code) + " " + http.StatusText(code))
 }
 
-// classify turns the status of an answer other than 200 into an error.
-func classify(res *http.Response, heldOnly bool) error {
-	var kind error
+// classify turns an answer other than 200, with the start of its body, into an error.
+func classify(res *http.Response, body []byte, call call) error {
+	var miss error
 	switch res.StatusCode {
 	case http.StatusNotFound, http.StatusForbidden, http.StatusGone, http.StatusUnavailableForLegalReasons:
-		kind = block.ErrNotFound
+		miss = block.ErrNotFound
 	case http.StatusPreconditionFailed:
-		kind = ErrNotHeld
+		miss = ErrNotHeld
 	case http.StatusGatewayTimeout:
-		kind = ErrGaveUp
-		if heldOnly { // how an ordinary HTTP cache answers only-if-cached
-			kind = ErrNotHeld
+		miss = ErrGaveUp
+		if call.heldOnly { // how an ordinary HTTP cache answers only-if-cached
+			miss = ErrNotHeld
 		}
-	case http.StatusBadRequest:
-		return errBadRequest
-	case http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusUnsupportedMediaType, http.StatusNotImplemented:
-		kind = ErrUnsupported
+	case http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusUnsupportedMediaType, http.StatusNotImplemented:
+		miss = ErrUnsupported
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		return &block.BusyError{
 			Reason:     statusLine(res.StatusCode),
 			RetryAfter: retryAfter(res.Header.Get("Retry-After"), time.Now()),
 		}
 	default:
+		if call.accept == recordType && bytes.Contains(body, []byte("routing: not found")) {
+			return block.ErrNotFound // Kubo's 500 for an unknown key
+		}
 		return statusError(res.StatusCode)
 	}
-	return fmt.Errorf("%w (%s)", kind, statusLine(res.StatusCode))
+	return statusMiss{miss, res.StatusCode}
 }
 
 // retryAfter reads seconds or a date. Anything else is no pause at all.
@@ -89,6 +154,12 @@ func retryAfter(value string, now time.Time) time.Duration {
 // withoutAddresses strips a network error of the addresses that it names,
 // since clients get to read it.
 func withoutAddresses(err error) error {
+	if is[*tls.CertificateVerificationError](err) {
+		return certificateError{err}
+	}
+	if err != nil && err.Error() == http.StatusText(http.StatusProxyAuthRequired) {
+		return statusError(http.StatusProxyAuthRequired) // all that net/http keeps of a refused CONNECT
+	}
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
 		return errors.New("no such host")
 	} else if ok {

@@ -16,6 +16,7 @@ const (
 	rawType    = "application/vnd.ipld.raw"
 	carType    = "application/vnd.ipld.car"
 	recordType = "application/vnd.ipfs.ipns-record"
+	pageType   = "text/html"
 
 	maxRecordSize = 10 << 10 // from the IPNS specification
 )
@@ -63,13 +64,19 @@ func (s *HTTPStore) Get(ctx context.Context, c cid.Cid) (block.Block, error) {
 
 // Stat implements Store. A gateway that would have to search gives ErrNotHeld.
 func (s *HTTPStore) Stat(ctx context.Context, c cid.Cid) error {
+	if c == emptyCID {
+		return s.statEmpty(ctx)
+	}
 	if !s.head.worthTrying() || !s.raw.worthTrying() {
 		_, err := s.get(ctx, c, true)
 		return err
 	}
 	res, headErr := s.do(ctx, rawCall(http.MethodHead, c, true))
 	if headErr == nil {
-		return res.Body.Close()
+		if res.Body.Close(); mediaType(res) == pageType { // only the bytes can tell
+			_, headErr = s.get(ctx, c, true)
+		}
+		return headErr
 	}
 	if !s.mayNeedOtherFormat(headErr) {
 		return headErr
@@ -77,6 +84,19 @@ func (s *HTTPStore) Stat(ctx context.Context, c cid.Cid) error {
 	_, err := s.get(ctx, c, true)
 	if certain := refusesForm(headErr); certain || err == nil {
 		s.head.refused(certain)
+	}
+	return err
+}
+
+// statEmpty asks for the block that every gateway has, and checks the answer.
+// It says little of the formats that real blocks come in, so nothing is learned.
+func (s *HTTPStore) statEmpty(ctx context.Context) error {
+	_, err := s.getRaw(ctx, emptyCID, false)
+	if k := kindOf(err); (k == denied || k == unfit) && !s.raw.known() { // it may offer CARs only
+		want := CAR{Root: emptyCID, Scope: "block", Limit: maxCARHeader}
+		if s.stream(ctx, want, true, func(block.Block) bool { return true }) == nil {
+			return nil
+		}
 	}
 	return err
 }
@@ -130,7 +150,11 @@ func readBlock(res *http.Response, c cid.Cid) (block.Block, error) {
 	if err != nil {
 		return block.Block{}, err
 	}
-	return block.New(c, data)
+	b, err := block.New(c, data)
+	if errors.Is(err, block.ErrMismatch) && mediaType(res) == pageType {
+		err = fmt.Errorf("%w: %w in place of %s", block.ErrMismatch, errPage, c)
+	}
+	return b, err
 }
 
 func rawCall(method string, c cid.Cid, heldOnly bool) call {
@@ -150,6 +174,10 @@ func (c *client) record(ctx context.Context, path, query string) ([]byte, error)
 	res, err := c.do(ctx, call{method: http.MethodGet, path: path, query: query, accept: recordType})
 	if err != nil {
 		return nil, err
+	}
+	if mediaType(res) == pageType {
+		res.Body.Close()
+		return nil, fmt.Errorf("%w (%w in place of a record)", ErrUnsupported, errPage)
 	}
 	return readBody(res, maxRecordSize)
 }

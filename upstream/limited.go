@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/ipfs/go-cid"
-	"golang.org/x/time/rate"
 
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/limiter"
@@ -33,7 +33,9 @@ type LimitedOptions struct {
 	Fixed int
 	// Max is the ceiling of an adaptive limit.
 	Max int
-	// Requests, if positive, is the most requests in any period of length Per.
+	// Caps all hold at once. Their amounts and periods must be positive.
+	Caps []Cap
+	// Requests, if positive, is one more cap, with the period Per.
 	Requests int
 	Per      time.Duration
 	// Timeout ends a request that has brought no block for so long, with
@@ -62,19 +64,21 @@ type LimitedStore struct {
 	opts    LimitedOptions
 	ceiling int
 	limiter *limiter.Limiter
-	rate    *rate.Limiter // nil without a cap
 	freed   chan struct{} // wakes one waiting Get or Stat
 
-	mu        sync.Mutex
-	health    health
-	pace      pace
-	control   control
-	open      map[*Slot]struct{}
-	searches  int       // open slots in the search lane
-	detached  int       // those among them that came from the limiter
-	overtaker time.Time // start of the latest request that has been answered
-	paused    time.Time // when it last asked for a pause
-	alarm     time.Time // when OnFree is next called
+	mu         sync.Mutex
+	health     health
+	pace       pace
+	control    control
+	budget     budget
+	crowding   crowding
+	promptness promptness
+	open       map[*Slot]struct{}
+	searches   int       // open slots in the search lane
+	detached   int       // those among them that came from the limiter
+	overtaker  time.Time // start of the latest request that has been answered
+	paused     time.Time // when it last asked for a pause
+	alarm      time.Time // when OnFree is next called
 }
 
 // NewLimited returns a LimitedStore around store.
@@ -90,11 +94,11 @@ func NewLimited(store Store, opts LimitedOptions) *LimitedStore {
 		s.ceiling = cmp.Or(opts.Max, defaultCeiling)
 		s.limiter = limiter.NewAdaptive(limiter.Options{Max: s.ceiling, OnChange: opts.OnChange})
 	}
+	caps := opts.Caps
 	if opts.Requests > 0 {
-		// The burst comes out of the rate, so that no period sees more.
-		burst := max(opts.Requests/20, 1)
-		s.rate = rate.NewLimiter(rate.Limit(float64(opts.Requests-burst+1)/opts.Per.Seconds()), burst)
+		caps = append(slices.Clip(caps), Cap{Amount: int64(opts.Requests), Per: opts.Per})
 	}
+	s.budget = newBudget(caps)
 	return s
 }
 
@@ -105,7 +109,10 @@ type State struct {
 	Searches     int
 	SearchesFull bool
 	Health       Health
+	// Since is when it left Up, and zero while it is Up.
+	Since time.Time
 	// Cause is why it is not Up, and Wait about how long until it may be asked.
+	// One that is Up has them while a cap is spent: Cause then wraps ErrSpent.
 	Cause error
 	Wait  time.Duration
 	// Latency and Deviation describe its good answers. They start at zero.
@@ -116,17 +123,15 @@ type State struct {
 func (s *LimitedStore) State() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	now := time.Now()
 	state := State{
 		State: s.limiter.State(), Searches: s.searches, SearchesFull: !s.roomToSearch(),
-		Health: s.health.state, Cause: s.health.cause,
+		Health: s.health.state, Since: s.health.since, Cause: s.health.cause, Wait: s.health.wait(now),
 		Latency: s.pace.latency, Deviation: s.pace.deviation,
 	}
-	switch {
-	case state.Health == Up:
-	case state.Health != Paused && time.Now().Before(s.health.trialEnd):
-		state.Wait = quietTime // the trial may hang, and nobody should queue behind it
-	default:
-		state.Wait = max(time.Until(s.health.until), 0)
+	state.Limit = min(state.Limit, s.crowding.room.width(now))
+	if wait, spent := s.budget.wait(now); wait > longestQueue {
+		state.Wait, state.Cause = max(state.Wait, wait), cmp.Or(state.Cause, spent)
 	}
 	return state
 }
@@ -138,7 +143,7 @@ type Purpose struct {
 	// Search takes a place in the search lane, not under the limit: a search
 	// may last half a minute, and says nothing about capacity.
 	Search bool
-	// LastResort asks even an upstream that is Distrusted.
+	// LastResort asks even an upstream whose Health is Suspect.
 	LastResort bool
 	// Refusable lets a request that turns out to be a search fail with
 	// ErrSearchesFull, if the search lane has no room for it.
@@ -155,16 +160,9 @@ func (s *LimitedStore) TryAcquire(purpose Purpose) *Slot {
 	now := time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ok, trial := s.health.admits(now, purpose.LastResort)
+	ok, trial := s.admits(now, purpose)
 	if !ok {
-		s.wakeAt(s.health.nextTrial(), now)
 		return nil
-	}
-	if s.rate != nil {
-		if lack := 1 - s.rate.TokensAt(now); lack > 0 {
-			s.wakeAt(now.Add(time.Duration(lack/float64(s.rate.Limit())*float64(time.Second))+time.Millisecond), now)
-			return nil
-		}
 	}
 	var permit *limiter.Permit
 	if purpose.Search {
@@ -180,19 +178,36 @@ func (s *LimitedStore) TryAcquire(purpose Purpose) *Slot {
 			return nil
 		}
 	}
-	if s.rate != nil {
-		s.rate.AllowN(now, 1)
-	}
 	if trial {
-		s.health.trialEnd = now.Add(trialTime)
+		s.health.beginTrial(now, s.pace.latency)
 	}
 	slot := &Slot{store: s, purpose: purpose, permit: permit, trial: trial, start: now}
+	slot.joined, slot.reserved = len(s.open), s.budget.take(now, purpose)
+	s.crowding.began(now, slot)
 	s.open[slot] = struct{}{}
 	return slot
 }
 
+// admits reports whether all but the limit allows a request, and whether as a
+// trial. If not, it sees to it that the caller hears when to ask again.
+func (s *LimitedStore) admits(now time.Time, purpose Purpose) (ok, trial bool) {
+	if ok, trial = s.health.admits(now, purpose.LastResort); !ok {
+		s.wakeAt(s.health.nextTrial(), now)
+		return false, false
+	}
+	if wait, _ := s.budget.wait(now); wait > 0 || s.budget.promised() {
+		s.wakeAt(now.Add(wait), now)
+		return false, false
+	}
+	ok, next := s.crowding.admits(now, len(s.open), s.searches, s.pace.latency)
+	if !ok {
+		s.wakeAt(next, now)
+	}
+	return ok, trial
+}
+
 func (s *LimitedStore) roomToSearch() bool {
-	return s.searches < min(max(s.ceiling, minSearches), maxSearches)
+	return s.searches < min(max(s.ceiling, minSearches), maxSearches, s.crowding.searchWidth(time.Now()))
 }
 
 // wakeAt arranges for OnFree at the given time, unless it is due before.

@@ -82,7 +82,7 @@ func TestFurtherRequestsInOneSlotCountAgainstTheRate(t *testing.T) {
 			http.Redirect(w, r, "/moved", http.StatusFound)
 		}
 	})
-	store := NewLimited(storeAt(t, server.URL), LimitedOptions{Requests: 40, Per: 24 * time.Hour}) // two at once
+	store := NewLimited(storeAt(t, server.URL), LimitedOptions{Requests: 2, Per: 24 * time.Hour})
 	mustGetHello(t, store)
 	if store.TryAcquire(Purpose{}) != nil {
 		t.Error("the redirect was not counted")
@@ -113,14 +113,17 @@ func TestAnUpstreamThatIsSetAsideGetsOneTrial(t *testing.T) {
 		health Health
 		wait   time.Duration
 	}{
-		{errors.New("unreachable"), Down, firstAside},
+		{errors.New("unreachable"), Down, quickestTrial},
+		{statusError(http.StatusInternalServerError), Distrusted, firstAside},
 		{&block.BusyError{RetryAfter: 7 * time.Second}, Paused, 7 * time.Second},
 		{&block.BusyError{RetryAfter: 900 * time.Second}, Paused, maxPause},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			f := &fake{err: c.err}
 			store := NewLimited(f, LimitedOptions{})
-			getMany(store, failuresInARow)
+			for store.State().Health == Up {
+				getMany(store, 1)
+			}
 			if s := store.State(); s.Health != c.health || s.Wait != c.wait || store.TryAcquire(Purpose{}) != nil {
 				t.Fatalf("after %v: %+v", c.err, s)
 			}
@@ -140,7 +143,7 @@ func TestAnUpstreamThatIsSetAsideGetsOneTrial(t *testing.T) {
 
 func TestATrialThatDragsOnMakesWayAndThenHasNoSay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := &fake{err: errors.New("unreachable")}
+		f := &fake{err: statusError(http.StatusInternalServerError)}
 		store := NewLimited(f, LimitedOptions{})
 		getMany(store, failuresInARow)
 		time.Sleep(firstAside)
@@ -152,7 +155,7 @@ func TestATrialThatDragsOnMakesWayAndThenHasNoSay(t *testing.T) {
 			t.Fatalf("still told to wait %v", wait)
 		}
 		mustGetHello(t, store)
-		f.err = errors.New("cut off")
+		f.err = statusError(http.StatusInternalServerError)
 		if _, err := search.Get(t.Context(), helloCID); err == nil || store.State().Health != Up {
 			t.Errorf("got %v, %+v", err, store.State())
 		}

@@ -29,15 +29,18 @@ type Slot struct {
 	// long that it is moved to the search lane.
 	OnDetach func()
 
-	store   *LimitedStore
-	purpose Purpose
-	start   time.Time
-	bytes   int64
+	store    *LimitedStore
+	purpose  Purpose
+	start    time.Time
+	bytes    int64
+	reserved int64 // bytes, of a cap on them
+	joined   int   // how many others were open at its start
 
 	// These are guarded by the store's mutex.
 	permit   *limiter.Permit // nil in the search lane
 	trial    bool
 	detached bool
+	deep     bool // it may be a search even if it is held-only
 	cancel   context.CancelCauseFunc
 	silence  *time.Timer
 	overdue  *time.Timer
@@ -73,21 +76,25 @@ func (s *Slot) Span() int64 {
 	if store.health.state != Up {
 		return 0 // a CAR that fails is followed by a request for its root, which would double its load
 	}
-	if store.rate != nil || time.Since(store.paused) < rationedFor {
-		return scarceSpan
+	if store.budget.spacing() > 0 || time.Since(store.paused) < rationedFor {
+		return min(scarceSpan, store.budget.largestSpan())
 	}
-	return max(store.pace.span(), 1)
+	return max(min(store.pace.span(), store.budget.largestSpan()), 1)
 }
 
 // Stream asks for a CAR, and yields each of its blocks once it is verified,
 // until yield reports false. A CAR may lack blocks and still give no error.
 // ErrUnsupported means that Get may do better.
 func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) bool) error {
+	s.deep = want.reachesOn()
 	ctx = s.begin(ctx)
 	if s.store.can.Stream == nil {
 		return s.end(ctx, result{err: ErrUnsupported, unsent: true})
 	}
 	s.expect(want.Size)
+	if s.purpose.HeldOnly && len(want.Path) > 0 {
+		defer s.watchRoot(want.Root)()
+	}
 	blocks := 0
 	err := s.store.can.Stream(ctx, want, func(b block.Block) bool {
 		blocks++
@@ -152,8 +159,8 @@ func (s *Slot) connected(httptrace.GotConnInfo) {
 	now := time.Now()
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
-	if rate := s.store.rate; rate != nil && !s.sent.IsZero() {
-		rate.ReserveN(now, 1) // a redirect, another format or a control: later requests pay for it
+	if !s.sent.IsZero() {
+		s.store.budget.addRequests(now, 1) // a redirect or another format: later requests pay for it
 	}
 	s.sent = now
 	if s.permit != nil {
@@ -170,6 +177,9 @@ func (s *Slot) answered() {
 		s.permit.Answered(now)
 	}
 	store.pace.headersAfter(now.Sub(s.sent))
+	if s.purpose.HeldOnly {
+		store.promptness.took(now.Sub(s.sent))
+	}
 	if s.sent.After(store.overtaker) {
 		store.overtaker = s.sent
 	}
@@ -205,7 +215,7 @@ func (s *Slot) detach(now time.Time) bool {
 	if _, open := store.open[s]; !open {
 		return false
 	}
-	maySearch := store.can.MaySearch != nil && store.can.MaySearch(s.purpose.HeldOnly)
+	maySearch := store.can.MaySearch != nil && store.can.MaySearch(s.purpose.HeldOnly && !s.deep)
 	searching := maySearch && s.overtaken()
 	stuck := now.Sub(s.start) > max(stuckAfter, 8*store.pace.latency)
 	switch {

@@ -3,17 +3,13 @@ package upstream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/limiter"
-)
-
-const (
-	controlEvery   = time.Second
-	controlTimeout = 2 * time.Second
 )
 
 // ErrStalled is the cause to cancel a request with when it has made no progress
@@ -25,8 +21,9 @@ var ErrStalled = errors.New("stalled")
 // It counts as ErrStalled only if the upstream answers nothing else either.
 var ErrUnanswered = errors.New("no answer")
 
-// emptyCID is the inline CID that every trustless gateway answers for.
-var emptyCID = cid.MustParse("bafkqaaa")
+// ErrDown says that a request failed because the upstream is away, and not
+// because of what was asked for. State.Wait says when to ask again.
+var ErrDown = errors.New("down")
 
 // A result is how a request ended.
 type result struct {
@@ -35,38 +32,33 @@ type result struct {
 	verified bool // it brought a good block
 	excused  bool // its failure is tied to what was asked for
 	unsent   bool // the store has no such request, so it has said nothing
-}
 
-// A control tells a failing upstream from one that fails for certain CIDs, as
-// those do that answer 500 for a block that they lack, or search for it without
-// end. After such a request it is asked for a block that it has served.
-type control struct {
-	served cid.Cid
-	at     time.Time
-	passed bool
+	// These are filled in by examine.
+	cancelled bool
+	passed    bool   // the control found the upstream working
+	shows     Health // if set, the upstream would have answered anything so
 }
 
 // end judges the request, frees the slot and returns the error for the caller.
 func (s *Slot) end(ctx context.Context, r result) error {
-	cancelled := r.err != nil && ctx.Err() != nil
-	if cancelled {
-		r.err = context.Cause(ctx)
-		if errors.Is(r.err, ErrUnanswered) && !s.store.passesControl(ctx) {
-			r.err = ErrStalled
-		}
-	} else if status, ok := errors.AsType[statusError](r.err); ok && !r.excused {
-		if r.excused = s.store.passesControl(ctx); !r.excused {
-			r.err = status
-		}
+	abandoned := r.err != nil && ctx.Err() != nil
+	if abandoned {
+		r = s.examineCancelled(ctx, r)
+	} else {
+		r = s.examine(ctx, r)
 	}
 
 	now, store := time.Now(), s.store
 	store.mu.Lock()
 	before := store.health.state
-	outcome, signal := s.judge(now, r, cancelled)
+	store.budget.settle(now, s.reserved, s.bytes)
+	store.budget.refund(now, r.err)
+	s.noteProof(r)
+	outcome, signal := s.judge(now, &r)
+	store.crowding.ended(now, s, outcome, abandoned)
 	s.free(now, signal)
 	if s.trial {
-		store.endTrial(!cancelled && !r.unsent)
+		store.endTrial(!r.cancelled && !r.unsent)
 	}
 	state, cause := store.health.state, store.health.cause
 	store.mu.Unlock()
@@ -82,44 +74,113 @@ func (s *Slot) end(ctx context.Context, r result) error {
 	return r.err
 }
 
+func (s *Slot) examineCancelled(ctx context.Context, r result) result {
+	r.err = context.Cause(ctx)
+	if errors.Is(r.err, ErrUnanswered) {
+		if k := kindOf(s.store.consult(context.WithoutCancel(ctx), ErrStalled, false)); k == faulty || k == silent || k == gone {
+			r.err = ErrStalled
+		}
+	}
+	r.cancelled = !errors.Is(r.err, errRootNotHeld)
+	return r
+}
+
+// examine finds out whether an answer is about what was asked for, or about the
+// upstream as a whole.
+func (s *Slot) examine(ctx context.Context, r result) result {
+	store, k := s.store, kindOf(r.err)
+	suspected := k.ofEverything()
+	if suspected == "" && (k != faulty || r.excused) {
+		return r
+	}
+	store.mu.Lock()
+	state, trial := store.health.state, s.trial
+	known := k == gone && store.health.brokeOff(s.start) || state.shutOut() && state == suspected && !trial
+	store.mu.Unlock()
+	if known {
+		r.shows = suspected
+		return r
+	}
+
+	finding := store.consult(ctx, r.err, trial && suspected.shutOut())
+	found := kindOf(finding)
+	answers := found == good || found != k && found.ofEverything().shutOut()
+	status, hasStatus := errors.AsType[statusError](r.err)
+	switch {
+	case ctx.Err() != nil:
+		r.err, r.cancelled = context.Cause(ctx), true
+	case found == k && suspected != "", !answers && state.shutOut() && suspected.shutOut():
+		r.shows = suspected
+	case answers:
+		r.passed, r.excused = found == good || suspected.shutOut(), r.excused || hasStatus
+	case errors.Is(finding, ErrSpent): // there is no telling, so nobody is blamed
+		r.excused = r.excused || hasStatus
+	case hasStatus && !r.excused:
+		r.err = status // a request of another form would do no better
+	}
+	return r
+}
+
+// noteProof takes note of a sign that the upstream works. That alone takes back
+// one that has shut us out, whose misses mean nothing.
+func (s *Slot) noteProof(r result) {
+	store := s.store
+	switch {
+	case r.verified || s.bytes > 0:
+		store.control.prove(s.start, r.cid)
+	case r.err == nil, errors.Is(r.err, ErrNotHeld):
+		store.control.prove(s.start, cid.Undef)
+	case !r.passed:
+		return
+	}
+	if store.health.state.shutOut() && s.start.After(store.health.since) {
+		store.health.takeBack()
+	}
+}
+
 // judge tells health what a result means, and returns what it means for the
-// metrics and for the limiter.
-func (s *Slot) judge(now time.Time, r result, cancelled bool) (string, limiter.Outcome) {
+// metrics and for the limiter. It may put a truer error in its place.
+func (s *Slot) judge(now time.Time, r *result) (string, limiter.Outcome) {
 	store, health := s.store, &s.store.health
-	busy, refused := errors.AsType[*block.BusyError](r.err)
+	k := kindOf(r.err)
 	switch {
 	case r.unsent:
 		return "cancelled", limiter.Ignored
 	case r.verified:
 		health.answer(now, s.trial, true)
-		store.control.served = r.cid
 		if !s.purpose.Search {
 			store.pace.took(now.Sub(s.start))
 		}
 		return "ok", limiter.Succeeded
-	case r.err == nil: // too quick to stand for a block's latency
+	case k == good: // too quick to stand for a block's latency
 		health.answer(now, s.trial, false)
 		return "ok", limiter.Ignored
 	case errors.Is(r.err, ErrStalled):
-		if health.fail(now, s.trial, Down, r.err); health.state == Down {
+		if s.fail(now, r, Down); health.state == Down {
 			store.abortAll()
 		}
 		return "failed", limiter.Ignored
-	case cancelled:
+	case r.cancelled:
 		if s.trial {
 			health.until = now.Add(health.aside)
 		}
 		return "cancelled", s.givenUp()
+	case r.shows == Down, k == gone && health.brokeOff(s.start):
+		if s.trial || !health.brokeOff(s.start) {
+			health.gone(now, r.err)
+		}
+		r.err = fmt.Errorf("%w: %w", ErrDown, r.err)
+		return "failed", limiter.Ignored
+	case r.shows != "":
+		if r.err = toEverything(r.err); s.trial || health.state != r.shows {
+			health.setAside(now, r.shows, r.err)
+		}
+		return "failed", limiter.Ignored
 	case isMiss(r.err):
 		health.answer(now, s.trial, false)
 		return "miss", limiter.Ignored
-	case refused:
-		if busy.RetryAfter > 0 {
-			health.pause(now, busy.RetryAfter, r.err)
-			store.paused = now
-		} else {
-			health.answer(now, s.trial, false)
-		}
+	case k == busy:
+		r.err = s.refused(now, r.err)
 		return "refused", limiter.Refused
 	case errors.Is(r.err, block.ErrMismatch):
 		health.lie(now, s.trial, block.Key(r.cid), r.err)
@@ -128,16 +189,18 @@ func (s *Slot) judge(now time.Time, r result, cancelled bool) (string, limiter.O
 		health.answer(now, s.trial, false)
 		return "failed", limiter.Ignored
 	case isStatus(r.err):
-		health.fail(now, s.trial, Distrusted, r.err)
+		s.fail(now, r, Distrusted)
 	default:
-		health.fail(now, s.trial, Down, r.err)
+		s.fail(now, r, Down)
 	}
 	return "failed", limiter.Failed
 }
 
-func isMiss(err error) bool {
-	return errors.Is(err, block.ErrNotFound) || errors.Is(err, ErrNotHeld) ||
-		errors.Is(err, ErrGaveUp) || errors.Is(err, ErrUnsupported)
+func (s *Slot) fail(now time.Time, r *result, state Health) {
+	health := &s.store.health
+	if health.fail(now, s.trial, state, r.err); health.state == Down {
+		r.err = fmt.Errorf("%w: %w", ErrDown, r.err)
+	}
 }
 
 func (s *Slot) free(now time.Time, signal limiter.Outcome) {
@@ -174,33 +237,7 @@ func (s *LimitedStore) endTrial(decided bool) {
 func (s *LimitedStore) abortAll() {
 	for slot := range s.open {
 		if slot.cancel != nil && !slot.trial {
-			slot.cancel(errors.New("set aside for stalling"))
+			slot.cancel(fmt.Errorf("%w: set aside for stalling", ErrDown))
 		}
 	}
-}
-
-// passesControl runs the control in the caller's slot, unless it ran just now.
-func (s *LimitedStore) passesControl(ctx context.Context) bool {
-	now := time.Now()
-	s.mu.Lock()
-	last := s.control
-	due := now.Sub(last.at) >= controlEvery
-	if due {
-		s.control.at, s.control.passed = now, true // until shown otherwise
-	}
-	s.mu.Unlock()
-	if !due {
-		return last.passed
-	}
-
-	if !last.served.Defined() {
-		last.served = emptyCID
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), controlTimeout)
-	defer cancel()
-	err := s.store.Stat(ctx, last.served)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.control.passed = err == nil || isMiss(err)
-	return s.control.passed
 }

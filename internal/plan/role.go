@@ -64,7 +64,7 @@ func (c *Candidate) role(b *Block) role {
 
 // LastResort reports whether an upstream is set aside, but is still asked when
 // nobody else has a block, since what it sends is verified.
-func LastResort(s upstream.State) bool { return s.Wait > 0 && s.Health == upstream.Distrusted }
+func LastResort(s upstream.State) bool { return s.Wait > 0 && s.Health.Suspect() }
 
 func (c *Candidate) outOfTries(b *Block) bool {
 	switch faults := c.Answer.Faults; {
