@@ -22,7 +22,28 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Upstream {{ $labels.upstream }} is paused, down or distrusted. The status page says which."
+          summary: "Upstream {{ $labels.upstream }} is set aside. The status page says why."
+
+      - alert: SluiceUpstreamRejectsCredentials
+        expr: gateway_upstream_health{state="rejecting", upstream!~"provider-[0-9]+"} == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Upstream {{ $labels.upstream }} refuses every request. Its token may have expired, or its bill be unpaid."
+
+      - alert: SluiceUpstreamMisdirected
+        expr: gateway_upstream_health{state="misdirected", upstream!~"provider-[0-9]+"} == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Something else answers for upstream {{ $labels.upstream }}: a login page, a wrong host or a bad certificate."
+
+      # A cap on seconds or minutes is a speed, and is meant to be reached.
+      - alert: SluiceUpstreamRateRunningOut
+        expr: gateway_upstream_rate_left{cap=~".*/[0-9]*[hd].*"} / gateway_upstream_rate_cap < 0.1
+        labels: {severity: warning}
+        annotations:
+          summary: "Upstream {{ $labels.upstream }} has {{ $value | humanizePercentage }} left of {{ $labels.cap }}."
 
       - alert: SluiceUpstreamSendsWrongBytes
         expr: increase(gateway_upstream_requests_total{outcome="invalid", upstream!~"provider-[0-9]+"}[10m]) > 0

@@ -35,7 +35,35 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, upstream: kubo, state: up}
-            exp_annotations: {summary: "Upstream kubo is paused, down or distrusted. The status page says which."}
+            exp_annotations: {summary: "Upstream kubo is set aside. The status page says why."}
+
+  - name: an expired token, a login page and a cap that runs out
+    interval: 1m
+    input_series:
+      - {series: 'gateway_upstream_health{instance="a", upstream="paid", state="rejecting"}', values: 0 1 1}
+      - {series: 'gateway_upstream_health{instance="a", upstream="kubo", state="misdirected"}', values: 0 1 1}
+      - {series: 'gateway_upstream_rate_left{instance="a", upstream="paid", cap="500/d"}', values: 500 90 25}
+      - {series: 'gateway_upstream_rate_cap{instance="a", upstream="paid", cap="500/d"}', values: 500x2}
+      - {series: 'gateway_upstream_health{instance="b", upstream="paid", state="rejecting"}', values: 0 1 0}
+      - {series: 'gateway_upstream_health{instance="b", upstream="provider-1", state="misdirected"}', values: 1x2}
+      - {series: 'gateway_upstream_rate_left{instance="b", upstream="paid", cap="200/m"}', values: 0x2}
+      - {series: 'gateway_upstream_rate_cap{instance="b", upstream="paid", cap="200/m"}', values: 200x2}
+    alert_rule_test:
+      - alertname: SluiceUpstreamRejectsCredentials
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, upstream: paid, state: rejecting}
+            exp_annotations: {summary: "Upstream paid refuses every request. Its token may have expired, or its bill be unpaid."}
+      - alertname: SluiceUpstreamMisdirected
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, upstream: kubo, state: misdirected}
+            exp_annotations: {summary: "Something else answers for upstream kubo: a login page, a wrong host or a bad certificate."}
+      - alertname: SluiceUpstreamRateRunningOut
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, upstream: paid, cap: 500/d}
+            exp_annotations: {summary: Upstream paid has 5% left of 500/d.}
 
   - name: a single wrong block
     interval: 1m

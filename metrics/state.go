@@ -36,8 +36,18 @@ type UpstreamState struct {
 	// Throughput, in requests a second, and BaseLatency are the limiter's estimates.
 	Throughput  float64
 	BaseLatency time.Duration
-	// Health is up, paused, down or distrusted.
+	// Health is up, paused, down, distrusted, rejecting or misdirected.
 	Health string
+	// Cause says why it is not up, or which of its caps is spent.
+	Cause string
+	Caps  []CapState
+}
+
+// CapState describes one cap of an upstream's rate, in requests or in bytes.
+type CapState struct {
+	// Name is as in the settings, such as 50GB/d.
+	Name         string
+	Amount, Left int64
 }
 
 // CacheState describes one tier of the cache.
@@ -59,7 +69,7 @@ func (m *Metrics) readState() State {
 	return State{}
 }
 
-var healths = []string{"up", "paused", "down", "distrusted"}
+var healths = []string{"up", "paused", "down", "distrusted", "rejecting", "misdirected"}
 
 // stateCollector turns a State into metrics. It describes none in advance, which
 // the registry allows, so that each is declared where it gets its value.
@@ -108,6 +118,11 @@ func collectUpstreams(out emitter, states []UpstreamState) {
 		out.gauge("upstream_base_latency_seconds", "The limiter's estimate of the upstream's unloaded latency.", u.BaseLatency.Seconds())
 		for _, health := range healths {
 			out.with("state", health).gauge("upstream_health", "1 for the state that the upstream is in.", oneIf(u.Health == health))
+		}
+		for _, c := range u.Caps {
+			out := out.with("cap", c.Name)
+			out.gauge("upstream_rate_cap", "Requests or bytes that a cap allows in its period.", float64(c.Amount))
+			out.gauge("upstream_rate_left", "Requests or bytes that are left of a cap.", float64(c.Left))
 		}
 	}
 }

@@ -39,6 +39,7 @@ type upstreamStatus struct {
 	Tier          int               `json:"tier"`
 	Adaptive      bool              `json:"adaptive"`
 	Health        string            `json:"health"`
+	Cause         string            `json:"cause,omitempty"`
 	Limit         int               `json:"limit"`
 	InFlight      int               `json:"in_flight"`
 	Searches      int               `json:"searches"`
@@ -89,7 +90,7 @@ func (a *Admin) status(since int64) status {
 
 func describeUpstream(u metrics.UpstreamState, totals metrics.UpstreamTotals) upstreamStatus {
 	s := upstreamStatus{
-		Name: u.Name, Tier: u.Tier, Adaptive: u.Adaptive, Health: u.Health,
+		Name: u.Name, Tier: u.Tier, Adaptive: u.Adaptive, Health: u.Health, Cause: u.Cause,
 		Limit: u.Limit, InFlight: u.InFlight, Searches: u.Searches,
 		Throughput: tidy(u.Throughput), BaseLatencyMS: milliseconds(u.BaseLatency),
 		Requests: totals.Requests, Bytes: totals.Bytes, Changes: []limitChange{},

@@ -46,8 +46,15 @@ func upstreamState(u *fleet.Upstream) metrics.UpstreamState {
 	if u.Local {
 		s.Limit = 0
 	}
-	return metrics.UpstreamState{
+	state := metrics.UpstreamState{
 		Name: u.Name, Tier: u.Tier, Adaptive: u.Adaptive, Health: string(s.Health),
 		Limit: s.Limit, InFlight: s.InFlight, Searches: s.Searches, Throughput: s.Throughput, BaseLatency: s.BaseLatency,
 	}
+	if s.Cause != nil {
+		state.Cause = s.Cause.Error()
+	}
+	for c, left := range u.Store.Remaining() {
+		state.Caps = append(state.Caps, metrics.CapState{Name: c.String(), Amount: c.Amount, Left: left})
+	}
+	return state
 }

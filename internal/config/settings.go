@@ -64,7 +64,7 @@ type numberedSettings struct {
 	Name        upstreamName   `env:"NAME" unset:"its host" help:"What logs, metrics and errors call it."`
 	Concurrency ownConcurrency `env:"CONCURRENCY" unset:"inherited" help:"As GATEWAY_CONCURRENCY, for this upstream alone. 0 means unset."`
 	Tier        tier           `env:"TIER" envDefault:"0" help:"A tier is asked only when the lower ones lack the content or are down."`
-	Rate        Rate           `env:"RATE" unset:"off" help:"Most requests in a span of time, as 200/m, 10/s or 5000/h."`
+	Rate        Rate           `env:"RATE" unset:"off" help:"Most requests or bytes in a span of time, as 10/s or 200/m,50GB/d. Each process counts for itself, from its start."`
 	Headers     headers        `env:"HEADERS" unset:"none" help:"Headers sent with each request, as Name: value, Other-Name: value."`
 	HeadersFile string         `env:"HEADERS_FILE" unset:"none" help:"A file of such headers, one a line. SIGHUP reads it again."`
 	CAFile      string         `env:"CA_FILE" unset:"system" help:"A PEM file of the certificates that are trusted for this upstream, in place of the system's."`

@@ -12,7 +12,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 )
@@ -35,12 +34,6 @@ type Upstream struct {
 	headers     http.Header
 	headersFile string
 	caFile      string
-}
-
-// A Rate caps requests over time. The zero Rate is no cap.
-type Rate struct {
-	Requests int
-	Per      time.Duration
 }
 
 // Header returns the headers to send. It reads the headers file afresh, whose

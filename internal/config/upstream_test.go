@@ -46,7 +46,7 @@ func TestNumberedUpstreamsFollowTheListInOrderDespiteGaps(t *testing.T) {
 	if want := []string{"a#2 5 0", "a#3 5 0", "c 5 1", "d 9 0", "a -1 0"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if rate := cfg.Upstreams[4].Rate; rate != (config.Rate{Requests: 200, Per: time.Minute}) {
+	if rate := cfg.Upstreams[4].Rate; !reflect.DeepEqual(rate, config.Rate{{Amount: 200, Per: time.Minute}}) {
 		t.Errorf("rate %+v", rate)
 	}
 }

@@ -173,25 +173,5 @@ func parseTimeout(s string) (timeout, error) {
 	return timeout(d), err
 }
 
-var rateUnits = map[string]string{
-	"s": "1s", "sec": "1s", "second": "1s",
-	"m": "1m", "min": "1m", "minute": "1m",
-	"h": "1h", "hour": "1h",
-	"d": "24h", "day": "24h",
-}
-
-func parseRate(s string) (Rate, error) {
-	requests, span, _ := strings.Cut(squeeze(s), "/")
-	if spelled, ok := rateUnits[span]; ok {
-		span = spelled
-	}
-	n, err := strconv.Atoi(requests)
-	per, spanErr := parseTimeout(span)
-	if err != nil || n < 1 || spanErr != nil {
-		return Rate{}, errors.New("want a number of requests and a span of time, such as 200/m, 10/s or 5/10s")
-	}
-	return Rate{Requests: n, Per: time.Duration(per)}, nil
-}
-
 // squeeze makes "5 S" and "5s" the same.
 func squeeze(s string) string { return strings.ToLower(strings.Join(strings.Fields(s), "")) }

@@ -81,7 +81,10 @@ func OpenStore(cfg config.Config, u config.Upstream) (Store, error) {
 // Limit puts a LimitedStore around a store.
 func (o Opener) Limit(store Store, u config.Upstream) *Upstream {
 	opts := o.Callbacks(u.Name)
-	opts.Fixed, opts.Max, opts.Requests, opts.Per = u.Concurrency, o.Config.ConcurrencyMax, u.Rate.Requests, u.Rate.Per
+	opts.Fixed, opts.Max = u.Concurrency, o.Config.ConcurrencyMax
+	for _, c := range u.Rate {
+		opts.Caps = append(opts.Caps, upstream.Cap(c))
+	}
 	// A request outlasts its first reader, for the sake of one who joins late.
 	opts.Timeout = 2 * o.Config.RetrievalTimeout
 	if isLocal(u) {
