@@ -109,6 +109,7 @@ function upstreamCard(upstream, view, now) {
       el("span", `pill ${health.tone}`, upstream.health),
       el("span", "muted facts", facts(upstream))),
     health.text ? el("p", `note ${health.tone}`, health.text) : null,
+    upstream.cause ? el("p", `note ${health.text ? health.tone : "warn"}`, `Cause: ${upstream.cause}.`) : null,
     plot(view, { troubled, format: say.whole, series: load }),
     plot(view, { troubled, format: say.byteRate, binary: true, series: [{ label: "Throughput", tone: "main", value: field("bytes") }] }),
     plot(view, { troubled, format: say.latency, series: [{ label: "Latency", tone: "second", value: field("latency_ms") }] }),

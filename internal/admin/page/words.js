@@ -26,7 +26,9 @@ export const healths = {
   up: { tone: "good", text: "" },
   paused: { tone: "warn", text: "It asked for a pause, and gets one trial request when that is over." },
   down: { tone: "bad", text: "Its requests failed. It is set aside until a trial request succeeds." },
-  distrusted: { tone: "bad", text: "It sent wrong bytes, which no client saw. It is set aside until a trial request succeeds." },
+  distrusted: { tone: "bad", text: "It answers with errors or wrong bytes, which no client saw. It is set aside until a trial request succeeds." },
+  rejecting: { tone: "bad", text: "It refuses every request, as when a token has expired." },
+  misdirected: { tone: "bad", text: "Something other than a gateway answers in its place." },
 };
 
 export const whole = (n) => Math.round(n).toLocaleString("en");

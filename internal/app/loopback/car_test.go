@@ -85,7 +85,7 @@ func TestABadCARIsMadeUpForByRawBlocks(t *testing.T) {
 
 func TestABrokenUpstreamIsNotAskedInBothFormats(t *testing.T) {
 	t.Parallel()
-	for _, fault := range []testbed.Fault{testbed.Fail, testbed.HTML} {
+	for fault, state := range map[testbed.Fault]string{testbed.Fail: `"distrusted"`, testbed.HTML: `"misdirected"`} {
 		t.Run(faultNames[fault], func(t *testing.T) {
 			t.Parallel()
 			content := testbed.NewContent()
@@ -96,7 +96,7 @@ func TestABrokenUpstreamIsNotAskedInBothFormats(t *testing.T) {
 			origins[0].Set(options{CAR: true, Fault: always(fault)})
 			apptest.Eventually(t, "it is set aside", func() bool {
 				mustFail(t, g.Get(next().path), 502)
-				return g.Metric("gateway_upstream_health", `"distrusted"`) == 1
+				return g.Metric("gateway_upstream_health", state) == 1
 			})
 			origins[0].ResetStats()
 			for range 30 {
