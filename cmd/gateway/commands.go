@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -16,44 +17,26 @@ import (
 
 	"github.com/sluice-gateway/sluice/internal/app"
 	"github.com/sluice-gateway/sluice/internal/config"
+	"github.com/sluice-gateway/sluice/internal/daemon"
 	"github.com/sluice-gateway/sluice/internal/demo"
 )
 
-// load reads the settings, and returns the logger that they describe.
-func load(environ []string) (config.Config, *slog.Logger, error) {
-	cfg, warnings, err := config.Load(environ)
-	options := &slog.HandlerOptions{Level: cfg.Log.Level}
-	log := slog.New(slog.NewTextHandler(os.Stderr, options))
-	if cfg.Log.JSON {
-		log = slog.New(slog.NewJSONHandler(os.Stderr, options))
-	}
-	for _, warning := range warnings {
-		log.Warn(warning)
-	}
-	if err == nil {
-		err = cfg.RequireSource()
-	}
-	return cfg, log, err
-}
-
-func serve(ctx context.Context) error { return run(ctx, os.Environ(), func(*app.Gateway) {}) }
+func serve(ctx context.Context) error { return run(ctx, os.Environ(), func(*daemon.Gateway) {}) }
 
 // run serves until ctx ends, and calls started once it is listening.
-func run(ctx context.Context, environ []string, started func(*app.Gateway)) error {
+func run(ctx context.Context, environ []string, started func(*daemon.Gateway)) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
-	cfg, log, err := load(environ)
-	if err != nil {
-		return err
-	}
-	fitMemory(&cfg, tuneMemory(log), log)
-	gateway, err := app.Start(cfg, log, buildVersion())
+	gateway, err := daemon.Start(daemon.Options{
+		Environ: environ, Output: os.Stderr, Version: buildVersion(),
+		Fit: func(cfg *config.Config, log *slog.Logger) { fitMemory(cfg, tuneMemory(log), log) },
+	})
 	if err != nil {
 		return err
 	}
 	go func() {
 		for range hangups {
-			gateway.Reload()
+			_, _ = gateway.Reload() // which logs the result
 		}
 	}()
 	started(gateway)
@@ -63,12 +46,15 @@ func run(ctx context.Context, environ []string, started func(*app.Gateway)) erro
 func runDemo(ctx context.Context) error {
 	d := demo.Start()
 	defer d.Close()
-	return run(ctx, d.Environ(os.Environ()), func(g *app.Gateway) { go d.Play(ctx, os.Stdout, g.URL, g.AdminURL) })
+	return run(ctx, d.Environ(os.Environ()), func(g *daemon.Gateway) { go d.Play(ctx, os.Stdout, g.URL, g.AdminURL) })
 }
 
 func check(ctx context.Context) error {
-	cfg, _, err := load(os.Environ())
-	if err != nil {
+	cfg, warnings, err := config.Load(os.Environ())
+	for _, warning := range warnings {
+		fmt.Fprintln(os.Stderr, "WARN", warning)
+	}
+	if err = cmp.Or(err, cfg.RequireSource()); err != nil {
 		return err
 	}
 	var samples []cid.Cid

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -16,7 +15,6 @@ import (
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/fleet"
 	"github.com/sluice-gateway/sluice/internal/retriever"
-	"github.com/sluice-gateway/sluice/metrics"
 	"github.com/sluice-gateway/sluice/pool"
 	"github.com/sluice-gateway/sluice/upstream"
 )
@@ -29,7 +27,7 @@ const (
 
 // A backend is all that lies behind the HTTP API: caches, pool and upstreams.
 type backend struct {
-	cfg config.Config
+	cfg config.Config // as it was at the start
 	*observer
 	*closers
 
@@ -42,17 +40,24 @@ type backend struct {
 	disk   *cache.Disk
 	behind *cache.Behind
 	shared *fleet.Upstream // is limited as one, but not in the fleet
+
+	upstreams *upstreams
 }
 
-func openBackend(cfg config.Config, log *slog.Logger, m *metrics.Metrics, c *closers) (*backend, error) {
+func openBackend(cfg config.Config, opts Options, c *closers) (*backend, error) {
+	log, m := opts.Log, opts.Metrics
 	b := &backend{
 		cfg: cfg, observer: newObserver(cfg, log, m), closers: c,
 		budget: dag.NewBudget(cfg.ReadaheadMemory), memory: cache.NewMemory(cfg.Cache.Memory),
 	}
 	b.onClose(b.observer.close)
 	b.onClose(func(context.Context) { b.memory.Close() })
+	disk, err := b.openDisk()
+	if err != nil {
+		return nil, fmt.Errorf("GATEWAY_CACHE_DIR: %w", err)
+	}
 	b.pool = pool.Start(pool.Options{
-		Executors: cmp.Or(cfg.Workers, executorsFor(cfg)), Depth: cfg.Queue.Depth, Timeout: cfg.Queue.Timeout,
+		Executors: executorsFor(cfg, len(opts.Stores)), Depth: cfg.Queue.Depth, Timeout: cfg.Queue.Timeout,
 		OnStart: func(kind pool.Kind, waited time.Duration) { m.QueueWait(kind.String(), waited) },
 	})
 	opener := fleet.Opener{Config: cfg, Log: log, Callbacks: func(name string) upstream.LimitedOptions {
@@ -60,17 +65,11 @@ func openBackend(cfg config.Config, log *slog.Logger, m *metrics.Metrics, c *clo
 		callbacks.OnFree = b.pool.Wake
 		return callbacks
 	}}
-	set, err := opener.Open()
-	if err != nil {
+	if b.upstreams, err = openUpstreams(&b.fleet, opener, opts.Stores); err != nil {
 		return nil, err
 	}
-	b.fleet.Swap(set)
-	b.onClose(func(context.Context) { b.fleet.Close() })
+	b.onClose(b.upstreams.close)
 
-	disk, err := b.openDisk()
-	if err != nil {
-		return nil, fmt.Errorf("GATEWAY_CACHE_DIR: %w", err)
-	}
 	shared, err := b.openShared(opener)
 	if err != nil {
 		return nil, fmt.Errorf("GATEWAY_CACHE_SHARED: %w", err)
@@ -84,16 +83,22 @@ func openBackend(cfg config.Config, log *slog.Logger, m *metrics.Metrics, c *clo
 	return b, nil
 }
 
+func (b *backend) setLimits(cfg config.Config) {
+	b.pool.Resize(executorsFor(cfg, len(b.upstreams.lent)), cfg.Queue.Depth, cfg.Queue.Timeout)
+	b.blocks.SetLimits(cfg.RetrievalTimeout, cfg.MaxResponses)
+}
+
 // executorsFor adds up the ceilings, so that executors are never what is short.
-// Providers together count as one upstream.
-func executorsFor(cfg config.Config) (n int) {
+// Providers together count as one more upstream.
+func executorsFor(cfg config.Config, more int) (n int) {
 	for _, u := range cfg.Upstreams {
 		n += fleet.Ceiling(cfg, u)
 	}
 	if len(cfg.Routers.URLs) > 0 {
-		n += fleet.Ceiling(cfg, config.Upstream{Concurrency: cfg.Concurrency})
+		more++
 	}
-	return max(n, minExecutors)
+	n += more * fleet.Ceiling(cfg, config.Upstream{Concurrency: cfg.Concurrency})
+	return cmp.Or(cfg.Workers, max(n, minExecutors))
 }
 
 func (b *backend) openDisk() (_ cache.Local, err error) {
@@ -137,11 +142,4 @@ func (b *backend) openShared(opener fleet.Opener) (*cache.Shared, error) {
 		defer cancel()
 		return b.shared.Store.Get(ctx, c)
 	}}, nil
-}
-
-func (b *backend) reloadHeaders() (err error) {
-	for _, u := range b.fleet.Set().Upstreams {
-		err = errors.Join(err, u.Reload())
-	}
-	return err
 }

@@ -58,13 +58,28 @@ func Open(opts Options) (*Lists, error) {
 	if err := l.update(true, (*listFile).load); err != nil {
 		return nil, err
 	}
+	l.start()
+	return l, nil
+}
+
+func (l *Lists) start() {
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(context.Background())
 	if len(l.deny) > 0 || l.allow != nil {
 		l.publish()
 		l.watcher.Go(func() { l.watch(ctx) })
 	}
-	return l, nil
+}
+
+// Adopt follows the files of next in place of its own, and closes next. Whoever
+// holds l thus gets the new rules. It must not be called beside Reload or Close.
+func (l *Lists) Adopt(next *Lists) {
+	l.Close()
+	next.Close()
+	l.deny, l.allow = next.deny, next.allow
+	l.rules.Store(next.rules.Load())
+	l.failing.Store(next.failing.Load())
+	l.start()
 }
 
 // Current returns the rules in force, or nil if no list is configured. The

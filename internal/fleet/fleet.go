@@ -115,8 +115,11 @@ func (f *Fleet) Set() Set {
 // Close closes the current set and the providers.
 func (f *Fleet) Close() {
 	f.Swap(Set{}).Close()
-	f.providersUsedWithin(0)
+	f.DropProviders()
 }
+
+// DropProviders closes and forgets all that routers have found.
+func (f *Fleet) DropProviders() { f.providersUsedWithin(0) }
 
 // Candidates returns who may have a block that lies below the given roots, by
 // rank, and what is known of each. It is the best that any of the roots says.

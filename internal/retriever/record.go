@@ -38,7 +38,8 @@ type recordSearch struct {
 // invalid. It returns nil if one was accepted. Tiers are asked in turn, then
 // the routers.
 func (r *Retriever) Records(ctx context.Context, name string, accept func([]byte) error) error {
-	ctx, cancel := context.WithTimeout(ctx, r.opts.Timeout)
+	timeout := r.timeout()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	set := r.opts.Fleet.Set()
 	s := &recordSearch{answers: make(chan recordAnswer, len(set.Upstreams)+len(set.Routers)), accept: accept}
@@ -50,7 +51,7 @@ func (r *Retriever) Records(ctx context.Context, name string, accept func([]byte
 		if i+1 < len(set.Upstreams) && set.Upstreams[i+1].Tier == u.Tier {
 			continue
 		}
-		if s.collect(ctx, time.After(min(recordPatience, r.opts.Timeout/2))); s.accepted {
+		if s.collect(ctx, time.After(min(recordPatience, timeout/2))); s.accepted {
 			return nil
 		}
 	}

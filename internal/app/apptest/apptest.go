@@ -5,15 +5,14 @@ import (
 	"bytes"
 	"context"
 	"io"
-	"log/slog"
 	"net/http"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/sluice-gateway/sluice/internal/app"
 	"github.com/sluice-gateway/sluice/internal/config"
+	"github.com/sluice-gateway/sluice/internal/daemon"
 	"github.com/sluice-gateway/sluice/internal/testbed"
 )
 
@@ -26,7 +25,7 @@ type TB interface {
 
 // A Gateway is a running gateway and a client of it, which follows no redirect.
 type Gateway struct {
-	*app.Gateway
+	*daemon.Gateway
 	Client *http.Client
 	// Stop drains and closes it. It is called at the end of the test in any case.
 	Stop func()
@@ -42,7 +41,7 @@ func Start(t TB, settings ...string) *Gateway {
 	for _, setting := range settings {
 		environ = append(environ, "GATEWAY_"+setting)
 	}
-	cfg, warnings, err := config.Load(environ)
+	_, warnings, err := config.Load(environ)
 	if err != nil || len(warnings) > 0 {
 		t.Fatalf("settings: %v %v", err, warnings)
 	}
@@ -51,8 +50,7 @@ func Start(t TB, settings ...string) *Gateway {
 		Transport:     &http.Transport{MaxIdleConnsPerHost: 512, DisableCompression: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
-	log := slog.New(slog.NewTextHandler(&g.log, &slog.HandlerOptions{Level: cfg.Log.Level}))
-	if g.Gateway, err = app.Start(cfg, log, "test"); err != nil {
+	if g.Gateway, err = daemon.Start(daemon.Options{Environ: environ, Output: &g.log, Version: "test"}); err != nil {
 		t.Fatalf("start: %v", err)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -146,6 +144,9 @@ func (g *Gateway) Metric(name string, labels ...string) (sum float64) {
 	}
 	return sum
 }
+
+// Reload reloads the gateway. Its log tells how that went.
+func (g *Gateway) Reload() { _, _ = g.Gateway.Reload() }
 
 // Log returns what the gateway has logged.
 func (g *Gateway) Log() string { return g.log.String() }
