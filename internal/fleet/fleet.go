@@ -38,6 +38,7 @@ type Upstream struct {
 	address  string    // of a provider
 	used     time.Time // when a provider was last announced or answered
 	retired  bool
+	speed    plan.Speed
 }
 
 // Rank orders upstreams: by tier, local ones first, and providers last.
@@ -150,7 +151,7 @@ func (f *Fleet) Candidate(now time.Time, u *Upstream, roots ...*Root) plan.Candi
 }
 
 func (u *Upstream) candidate(now time.Time, roots []*Root) plan.Candidate {
-	c := plan.Candidate{Name: u.Name, Rank: u.Rank(), State: u.Store.State(), HitRate: 1 - u.missRate, Holding: plan.Lacks}
+	c := plan.Candidate{Name: u.Name, Rank: u.Rank(), State: u.Store.State(), Speed: u.speed, HitRate: 1 - u.missRate, Holding: plan.Lacks}
 	for _, root := range roots {
 		c.Holding = max(c.Holding, root.holding(u, now))
 	}

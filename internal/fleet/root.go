@@ -85,7 +85,7 @@ func (f *Fleet) Missed(r *Root, u *Upstream, now time.Time) {
 	if was == plan.Unknown {
 		u.missRate = 0.9*u.missRate + 0.1
 	}
-	if n.misses++; was <= plan.Unknown || n.misses >= missesInARow {
+	if n.misses++; was < plan.Holds || n.misses >= missesInARow {
 		n.holding, n.at = plan.Lacks, now
 	}
 	r.notes[u], u.used = n, now

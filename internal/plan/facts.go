@@ -59,6 +59,7 @@ type Candidate struct {
 	// if lower ranks do not serve.
 	Rank int
 	upstream.State
+	Speed   Speed
 	Holding Holding
 	// HitRate is how often it had a root when that was unknown.
 	HitRate float64

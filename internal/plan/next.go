@@ -21,7 +21,7 @@ func Next(b Block, candidates []Candidate, now time.Time) Step {
 		all[i] = member{&candidates[i], i, candidates[i].role(&b)}
 	}
 	slices.SortStableFunc(all, func(x, y member) int {
-		return cmp.Or(cmp.Compare(x.Rank, y.Rank), cmp.Compare(x.cost(x.role), y.cost(y.role)))
+		return cmp.Or(cmp.Compare(x.Rank, y.Rank), cmp.Compare(x.cost(x.role, now), y.cost(y.role, now)))
 	})
 	s := &situation{b, all, now}
 
@@ -66,9 +66,18 @@ func (s *situation) within(tier group) Step {
 	return first(
 		s.await(Query),
 		s.retry(tier.that(faulty).where(func(m member) bool { return m.Answer.Faults < 2 })),
-		tier.that(searcher).step(SearchEach),
+		s.search(tier.that(searcher)),
 		s.awaitSlow(tier),
 	)
+}
+
+// search has upstreams look for the block, unless another is known to hold its
+// root. A search that was in vain for the root would hold up each block below it.
+func (s *situation) search(among group) Step {
+	if slices.ContainsFunc(s.all, func(m member) bool { return m.role == holder && m.Holding == Holds }) {
+		return Step{}
+	}
+	return among.step(SearchEach)
 }
 
 // lastResort returns what is left when no tier has more to offer.
@@ -84,13 +93,14 @@ func (s *situation) lastResort() Step {
 // upstream gets it only once.
 func (s *situation) ask(among group) Step {
 	slow := s.all.where(func(m member) bool { return m.retrieving() && s.now.Before(m.HangsAt()) })
-	switch {
-	case len(slow) == 0:
-		return among.step(Ask)
-	case s.Allowance.covers(Hedge, s.now):
-		return among.step(Hedge)
+	step := among.step(Ask)
+	if len(slow) > 0 {
+		if step.Do = Hedge; !s.Allowance.covers(Hedge, s.now) {
+			return s.waitUntil(s.now.Add(allowancePoll))
+		}
 	}
-	return s.waitUntil(s.now.Add(allowancePoll))
+	step.Reserves = s.reserves(among)
+	return step
 }
 
 // locate queries candidates in parallel. One alone is simply asked.

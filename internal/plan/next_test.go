@@ -78,6 +78,11 @@ func describe(step Step) string {
 		for _, i := range step.Who {
 			text += fmt.Sprint(" ", i)
 		}
+		for _, r := range step.Reserves {
+			if text += fmt.Sprintf(", %d after %v", r.Who, r.Until.Sub(now)); r.Probe {
+				text += " and now as a probe"
+			}
+		}
 		return text
 	case busy:
 		return "503"
@@ -117,6 +122,8 @@ func TestFindingABlock(t *testing.T) {
 		{"those that do not hold it search", fresh, all(u(notHeld), u(notHeld), u(tier1)), "search 0 1"},
 		{"a search has a head start", fresh, all(u(silent(Search, 400*ms)), u(tier1)), "wait 600ms"},
 		{"and then the next tier is asked", fresh, all(u(silent(Search, time.Second)), u(tier1)), "ask 1"},
+		{"no search delays a block whose root another holds", begun, all(u(notHeld), u(tier1, holds)), "ask 1"},
+		{"until that has missed it", begun, all(u(notHeld), u(tier1, holds, miss)), "search 0"},
 		{"a tier that lacks it is passed over", fresh, all(u(miss), u(tier1)), "ask 1"},
 		{"so is one that is down", fresh, all(u(aside(upstream.Down, time.Second)), u(tier1)), "ask 1"},
 		{"but not one that is saturated", fresh, all(u(said(refusal)), u(tier1)), "503"},

@@ -14,9 +14,6 @@ const (
 	HangTime = time.Second
 
 	minPatience = 10 * time.Millisecond
-	// An upstream is given its usual time, but no more than slowPatience while
-	// another is four times as quick.
-	slowPatience = 500 * time.Millisecond
 	// dripPatience is the time for a whole CAR that keeps moving, if another
 	// upstream is eight times as quick.
 	dripPatience = 2 * time.Second
@@ -32,6 +29,15 @@ func (c *Candidate) usualTime() time.Duration {
 	return max(2*c.Latency, c.Latency+4*c.Deviation, minPatience)
 }
 
+// expectedTime is usualTime, or else what queries and requests that were given up
+// have shown.
+func (c *Candidate) expectedTime() time.Duration {
+	if c.Latency > 0 || c.Speed.delay == 0 {
+		return c.usualTime()
+	}
+	return max(2*c.Speed.delay, minPatience)
+}
+
 // HangsAt returns when a candidate's running attempt is past being slow.
 func (c *Candidate) HangsAt() time.Time {
 	return c.Attempt.Progress.Add(max(HangTime, 4*cmp.Or(c.usualTime(), HangTime)))
@@ -41,12 +47,19 @@ func (c *Candidate) HangsAt() time.Time {
 // another has brought the block. It is nil if the candidate was only slower.
 func (c *Candidate) Blame(now time.Time) error {
 	switch quiet := now.Sub(c.Attempt.Progress); {
+	case quiet <= c.usualTime():
 	case quiet > HangTime/4 && c.Holding == Holds:
 		return upstream.ErrStalled
 	case quiet > HangTime:
 		return upstream.ErrUnanswered
 	}
 	return nil
+}
+
+// SeemsToLack reports whether a candidate is to be taken to have missed a block
+// that another has brought first. One that may be searching never says so itself.
+func (c *Candidate) SeemsToLack(now time.Time) bool {
+	return c.Holding == Unknown || now.Sub(c.Attempt.Progress) >= searchPatience
 }
 
 // await waits until all attempts of the given forms are late.
@@ -66,7 +79,8 @@ func (s *situation) await(forms ...Form) Step {
 	return s.waitUntil(until)
 }
 
-// lateAt returns when m's attempt is late. Read-ahead is only when it hangs.
+// lateAt returns when m's attempt is late: after its usual time, or sooner if
+// another is many times as quick. Read-ahead is late only when it hangs.
 func (s *situation) lateAt(m member) time.Time {
 	if !s.Awaited {
 		return m.HangsAt()
@@ -74,29 +88,38 @@ func (s *situation) lateAt(m member) time.Time {
 	if m.Attempt.Form == Search {
 		return m.Attempt.Progress.Add(searchPatience)
 	}
-	usual, rival := cmp.Or(m.usualTime(), HangTime), s.quickestBeside(m)
-	if rival == 0 {
-		return m.Attempt.Progress.Add(usual)
+	usual := m.expectedTime()
+	rival, timed := s.quickestBeside(m)
+	switch {
+	case rival == 0:
+		return m.Attempt.Progress.Add(cmp.Or(m.usualTime(), max(usual, HangTime)))
+	case usual == 0 && !timed: // look again soon: the first to be timed sets the pace
+		return earliest(m.Attempt.Progress.Add(rival), s.now.Add(minPatience))
 	}
-	late := m.Attempt.Progress.Add(min(usual, max(slowPatience, 4*rival)))
-	if whole := m.Attempt.Started.Add(max(dripPatience, 8*rival)); whole.Before(late) {
-		return whole
-	}
-	return late
+	patience := min(cmp.Or(usual, rival), outclassed*rival)
+	return earliest(m.Attempt.Progress.Add(patience), m.Attempt.Started.Add(max(dripPatience, 8*rival)))
 }
 
-// quickestBeside returns the least usual time of those that could stand in for
-// m, or 0.
-func (s *situation) quickestBeside(m member) (least time.Duration) {
+func earliest(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// quickestBeside returns the least expected time of those that could stand in for
+// m, or 0, and whether that is more than a guess.
+func (s *situation) quickestBeside(m member) (least time.Duration, timed bool) {
 	for _, other := range s.all {
-		if other.index == m.index || other.Rank > m.Rank || other.Holding == Lacks || other.Wait > 0 {
+		if !other.unasked() || other.Rank > m.Rank {
 			continue
 		}
-		if usual := other.usualTime(); usual > 0 && (least == 0 || usual < least) {
-			least = usual
+		known := other.expectedTime()
+		if expected := cmp.Or(known, firstGuess); least == 0 || expected < least {
+			least, timed = expected, known > 0
 		}
 	}
-	return least
+	return least, timed
 }
 
 // awaitSlow waits for a tier's late attempts until they hang. To be late is

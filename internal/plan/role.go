@@ -88,11 +88,11 @@ func (c *Candidate) retryAt() time.Time {
 // cost orders the candidates that could serve a request: the time that a block
 // takes, over the chance of getting one. One that is due for its trial comes
 // first, or it would never be taken back.
-func (c *Candidate) cost(r role) float64 {
+func (c *Candidate) cost(r role, now time.Time) float64 {
 	if c.Health != upstream.Up {
 		return 0
 	}
-	cost := (c.Latency + time.Millisecond).Seconds()
+	cost := (c.delay(now) + time.Millisecond).Seconds()
 	if r != holder {
 		cost /= max(c.HitRate*c.HitRate*c.HitRate*c.HitRate, 1e-6)
 	}

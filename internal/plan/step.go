@@ -24,9 +24,20 @@ type Step struct {
 	Do Action
 	// Who indexes the candidates, the best first.
 	Who []int
+	// Reserves are those among them that are not to be asked yet.
+	Reserves []Reserve
 	// Until, unless zero, is when to plan again though nothing has happened.
 	Until time.Time
 	Err   error
+}
+
+// A Reserve is a candidate that is asked only if the others have no free slot
+// until a certain time, or refuse the request.
+type Reserve struct {
+	Who   int
+	Until time.Time
+	// Probe says that it is due to be timed again, by a request on the side.
+	Probe bool
 }
 
 // first returns the first step that applies.
@@ -55,6 +66,10 @@ type member struct {
 }
 
 func (m member) retrieving() bool { return m.Attempt.Form == Retrieval && m.Attempt.running() }
+
+// unasked reports whether m is as likely as any to have the block, and has yet
+// to be asked for it.
+func (m member) unasked() bool { return m.role == holder || m.role == untried }
 
 // A group is some of the candidates: by rank, and within a rank the best first.
 type group []member

@@ -82,10 +82,10 @@ func (r *Retriever) take(f *fetch, step plan.Step, k *facts) (taken bool) {
 	switch step.Do {
 	case plan.Ask, plan.Retry, plan.Hedge:
 		r.pay(f, step.Do)
-		return r.ask(f, plan.Retrieval, k, step.Who...)
+		return r.ask(f, plan.Retrieval, k, step)
 	case plan.Repeat:
 		r.pay(f, step.Do)
-		return r.repeat(f, k, step.Who[0])
+		return r.repeat(f, k, step)
 	case plan.QueryEach:
 		return r.askEach(f, plan.Query, k, step.Who)
 	case plan.SearchEach:
@@ -111,18 +111,19 @@ func (r *Retriever) pay(f *fetch, do plan.Action) {
 func (r *Retriever) askEach(f *fetch, form plan.Form, k *facts, who []int) bool {
 	taken := true
 	for _, i := range who {
-		taken = r.ask(f, form, k, i) && taken
+		taken = r.ask(f, form, k, plan.Step{Who: []int{i}}) && taken
 	}
 	return taken
 }
 
 // repeat asks an upstream again for a block that hangs there. If all its slots
 // are taken, they may all hang, so the request must make room for itself.
-func (r *Retriever) repeat(f *fetch, k *facts, i int) bool {
+func (r *Retriever) repeat(f *fetch, k *facts, step plan.Step) bool {
+	i := step.Who[0]
 	f.repeats++
 	f.noCAR = true
 	if c := k.candidates[i]; c.InFlight < c.Limit {
-		return r.ask(f, plan.Retrieval, k, i)
+		return r.ask(f, plan.Retrieval, k, step)
 	}
 	for _, a := range f.attempts {
 		if a.upstream == k.upstreams[i] {

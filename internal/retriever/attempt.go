@@ -29,7 +29,7 @@ type attempt struct {
 	state   attemptState
 	cid     cid.Cid
 	root    *fleet.Root       // that its answer says something of
-	lead    *fetch            // that it was made for; nil in a survey
+	lead    *fetch            // that it was made for; nil in a survey or a probe
 	fetches map[string]*fetch // that wait for it, by block key
 	ticket  *pool.Ticket
 	claim
@@ -41,6 +41,7 @@ type attempt struct {
 	bundle   *bundle // if it asks for a CAR
 	watch    *time.Timer
 	late     bool // another attempt has been made for want of its answer
+	timed    bool // the wait for its answer to begin is being timed
 	brought  int  // blocks
 }
 
@@ -56,12 +57,19 @@ type claim struct {
 type choice struct {
 	*fleet.Upstream
 	purpose upstream.Purpose
+	// reserve, unless zero, is until when the other choices are waited for.
+	reserve time.Time
 }
+
+func (c choice) open() bool { return c.reserve.IsZero() || !time.Now().Before(c.reserve) }
 
 // take is a pool.Action's Claim. If every choice has been set aside while the
 // action was queued, it lets it run without a slot, to be planned anew.
 func (c *claim) take() bool {
 	for _, choice := range c.choices {
+		if !choice.open() {
+			continue
+		}
 		if c.slot = choice.Store.TryAcquire(choice.purpose); c.slot != nil {
 			c.taken = choice
 			return true
@@ -69,7 +77,7 @@ func (c *claim) take() bool {
 	}
 	return !slices.ContainsFunc(c.choices, func(choice choice) bool {
 		state := choice.Store.State()
-		return state.Wait == 0 || choice.purpose.LastResort && plan.LastResort(state)
+		return choice.open() && (state.Wait == 0 || choice.purpose.LastResort && plan.LastResort(state))
 	})
 }
 
@@ -85,6 +93,9 @@ func (c *claim) lane() string {
 		if choice.purpose.LastResort {
 			names[i] += "\x00last"
 		}
+		if !choice.reserve.IsZero() {
+			names[i] += "\x00reserve"
+		}
 	}
 	slices.Sort(names)
 	return strings.Join(names, "\n")
@@ -95,13 +106,13 @@ func (a *attempt) isFor(u *fleet.Upstream) bool {
 	return a.upstream == u || a.state == queued && slices.ContainsFunc(a.choices, func(c choice) bool { return c.Upstream == u })
 }
 
-// ask submits an attempt for f that goes to one of the given candidates. It
+// ask submits an attempt for f that goes to one of a step's candidates. It
 // reports false if that was refused, which it notes in f.
-func (r *Retriever) ask(f *fetch, form plan.Form, k *facts, who ...int) bool {
+func (r *Retriever) ask(f *fetch, form plan.Form, k *facts, step plan.Step) bool {
 	lead := f.lead()
 	a := &attempt{Attempt: plan.Attempt{Form: form}, cid: f.cid, root: lead.session.root, lead: f, fetches: map[string]*fetch{}}
 	var err error
-	for _, i := range who {
+	for _, i := range step.Who {
 		c := &k.candidates[i]
 		purpose := upstream.Purpose{
 			HeldOnly: form != plan.Search && c.Holding != plan.Finds,
@@ -115,7 +126,12 @@ func (r *Retriever) ask(f *fetch, form plan.Form, k *facts, who ...int) bool {
 		} else if form != plan.Query {
 			purpose.Size = blockSize(lead.want)
 		}
-		a.choices = append(a.choices, choice{k.upstreams[i], purpose})
+		a.choices = append(a.choices, choice{Upstream: k.upstreams[i], purpose: purpose})
+	}
+	for _, reserve := range step.Reserves {
+		if a.choices[slices.Index(step.Who, reserve.Who)].reserve = reserve.Until; reserve.Probe {
+			r.probe(f, k.upstreams[reserve.Who])
+		}
 	}
 	if err == nil {
 		err = r.submit(a, pool.Action{Kind: kindOf(f, k), Share: &lead.session.share, Cost: lead.session.cost})
@@ -146,9 +162,12 @@ func kindOf(f *fetch, k *facts) pool.Kind {
 }
 
 // refused notes an error of this gateway's as the answer of each of a's choices.
+// The queue that refused it was not one for those in reserve.
 func (a *attempt) refused(err error) {
 	for _, c := range a.choices {
-		a.lead.note(c.Upstream, err)
+		if c.open() {
+			a.lead.note(c.Upstream, err)
+		}
 	}
 }
 

@@ -75,7 +75,7 @@ func (r *Retriever) askForRecord(ctx context.Context, u *fleet.Upstream, name st
 		answer(nil, upstream.ErrSearchesFull)
 		return
 	}
-	c := &claim{choices: []choice{{u, upstream.Purpose{Search: true, LastResort: plan.LastResort(state)}}}}
+	c := &claim{choices: []choice{{Upstream: u, purpose: upstream.Purpose{Search: true, LastResort: plan.LastResort(state)}}}}
 	_, err := r.opts.Pool.Submit(pool.Action{
 		Kind: pool.New, Lane: c.lane(), Claim: c.take,
 		Expired: func(refusal *pool.Refusal) { answer(nil, refusal) },

@@ -16,8 +16,8 @@ func (r *Retriever) run(a *attempt, release func()) {
 	var err error
 	if a.slot != nil {
 		a.slot.OnDetach = release
-		if a.taken.purpose.Search || a.Form == plan.Query {
-			release() // these do no work, and hold no executor
+		if a.taken.purpose.Search || a.Form == plan.Query || a.lead == nil {
+			release() // these do no work, or none that anybody waits for
 		}
 		ctx, cancel := context.WithCancelCause(r.ctx)
 		defer cancel(nil)
@@ -39,10 +39,11 @@ func (r *Retriever) start(a *attempt, cancel context.CancelCauseFunc, release fu
 	now := time.Now()
 	a.state, a.upstream, a.Started, a.Progress = running, a.taken.Upstream, now, now
 	a.cancel, a.release = cancel, release
+	r.startClock(a)
 
 	switch f := a.lead; {
 	case f == nil:
-		r.watch(a, surveyTimeout)
+		r.watch(a, probeTimeout)
 	case f.state == ended:
 		cancel(nil)
 	case a.Form == plan.Query:
@@ -78,6 +79,7 @@ func (r *Retriever) receive(a *attempt, b block.Block) bool {
 	defer a.bundle.paid(int64(len(b.Data())))
 	now, wanted := time.Now(), a.wanted()
 	if a.brought++; a.brought == 1 {
+		r.stopClock(a, plan.Served, now)
 		r.opts.Fleet.Found(a.root, a.upstream, a.Form == plan.Search, now)
 		if a.bundle != nil && a.Form == plan.Retrieval {
 			r.watch(a, plan.HangTime)

@@ -33,18 +33,24 @@ func (r *Retriever) abandon(a *attempt) {
 	}
 }
 
-// blame ends a late retrieval whose block another upstream has brought. The
-// other fetches that wait for it then move on too.
-func (r *Retriever) blame(a *attempt) {
+// overtake ends a late attempt whose block another upstream has brought. The
+// other fetches that wait for it then move on too. If there are none, and its
+// upstream has been silent all the while, it runs on to show how slow that is.
+func (r *Retriever) overtake(a *attempt) {
 	if a.Form != plan.Retrieval {
+		r.abandon(a)
 		return
 	}
 	now := time.Now()
 	c := r.candidate(a, now)
-	if c.Holding == plan.Unknown {
+	if c.SeemsToLack(now) {
 		r.opts.Fleet.Missed(a.root, a.upstream, now)
 	}
-	a.cancel(c.Blame(now))
+	if blame := c.Blame(now); blame != nil || a.wanted() || !c.Speed.SilentSince(a.Started) {
+		a.cancel(blame)
+	} else {
+		r.watch(a, probeTimeout)
+	}
 }
 
 func (r *Retriever) candidate(a *attempt, now time.Time) *plan.Candidate {
@@ -81,6 +87,7 @@ func (r *Retriever) settle(a *attempt, err error) {
 	if a.state = settled; a.watch != nil {
 		a.watch.Stop()
 	}
+	r.stopClock(a, outcomeOf(err), time.Now())
 	// A CAR that lacks a block says nothing of it, unless that is its root.
 	inconclusive := car && (err == nil || errors.Is(err, upstream.ErrUnsupported) || plan.IsMiss(err) && a.bundle.car.Root != a.cid)
 	badCAR := inconclusive || car && !plan.IsMiss(err) && !plan.IsBusy(err)
@@ -113,6 +120,17 @@ func (r *Retriever) settle(a *attempt, err error) {
 	if car {
 		r.finish(a.bundle)
 	}
+}
+
+// outcomeOf returns what the end of a request that has brought no block says of speed.
+func outcomeOf(err error) plan.Outcome {
+	switch {
+	case err == nil:
+		return plan.Served
+	case errors.Is(err, context.Canceled), errors.Is(err, upstream.ErrStalled), errors.Is(err, upstream.ErrUnanswered):
+		return plan.GivenUp
+	}
+	return plan.Declined
 }
 
 // inOrder returns a's fetches in the order in which they were wanted.
