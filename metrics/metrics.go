@@ -25,7 +25,7 @@ var (
 	kinds          = []string{"follow_up", "new", "read_ahead"}
 	refusalReasons = []string{
 		"queue_full", "overload", "queue_timeout", "search_lane", "upstreams_paused", "events", "responses", "dns",
-		"memory", "cpu", "memory_limit", "descriptors",
+		"memory", "cpu", "memory_limit", "descriptors", "spent",
 	}
 
 	// secondsBuckets span a cached answer and the longest wait for a block.
@@ -98,7 +98,7 @@ func (m *Metrics) QueueWait(kind string, d time.Duration) {
 
 // Refused counts a request that was turned away. The reasons are queue_full,
 // overload, queue_timeout, search_lane, upstreams_paused, events, responses, dns,
-// memory, cpu, memory_limit and descriptors.
+// memory, cpu, memory_limit, descriptors and spent.
 func (m *Metrics) Refused(reason string) { m.refused.add(reason) }
 
 // Broken counts a response that was cut off after its first byte.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -112,7 +113,7 @@ type State struct {
 	// Since is when it left Up, and zero while it is Up.
 	Since time.Time
 	// Cause is why it is not Up, and Wait about how long until it may be asked.
-	// One that is Up has them while a cap is spent: Cause then wraps ErrSpent.
+	// While a cap is spent Cause wraps ErrSpent, whatever the Health.
 	Cause error
 	Wait  time.Duration
 	// Latency and Deviation describe its good answers. They start at zero.
@@ -131,7 +132,10 @@ func (s *LimitedStore) State() State {
 	}
 	state.Limit = min(state.Limit, s.crowding.room.width(now))
 	if wait, spent := s.budget.wait(now); wait > longestQueue {
-		state.Wait, state.Cause = max(state.Wait, wait), cmp.Or(state.Cause, spent)
+		if state.Cause != nil {
+			spent = fmt.Errorf("%w, and %w", state.Cause, spent)
+		}
+		state.Wait, state.Cause = max(state.Wait, wait), spent
 	}
 	return state
 }

@@ -16,6 +16,9 @@ var (
 	errNoAnswer = errors.New("no answer in time")
 )
 
+// reasonSpent is for a refusal when an upstream has had all that its rate allows.
+const reasonSpent = "spent"
+
 // IsMiss reports whether an upstream has said that it does not have a block.
 func IsMiss(err error) bool {
 	return errors.Is(err, block.ErrNotFound) || errors.Is(err, upstream.ErrNotHeld) || errors.Is(err, upstream.ErrGaveUp)
@@ -62,6 +65,9 @@ func WhyResting(s upstream.State) error {
 	case upstream.Down:
 		return errors.New("down: " + s.Cause.Error())
 	}
+	if errors.Is(s.Cause, upstream.ErrSpent) {
+		return &failure{&block.BusyError{Reason: reasonSpent, RetryAfter: s.Wait}, s.Cause.Error()}
+	}
 	return nil
 }
 
@@ -102,7 +108,9 @@ func asBusy(err error) (_ *block.BusyError, text string) {
 		reason := string(refused.Reason)
 		return &block.BusyError{Reason: reason, RetryAfter: refused.RetryAfter}, "saturated (" + reason + ")"
 	}
-	if busy, ok := errors.AsType[*block.BusyError](err); ok {
+	if busy, ok := errors.AsType[*block.BusyError](err); ok && busy.Reason == reasonSpent {
+		return busy, err.Error()
+	} else if ok {
 		return &block.BusyError{Reason: "upstreams_paused", RetryAfter: busy.RetryAfter}, err.Error()
 	}
 	if errors.Is(err, upstream.ErrSearchesFull) {

@@ -15,6 +15,7 @@ export const refusalReasons = {
   dns: ["Too many DNS look-ups", "Too many DNSLink names were being looked up at once."],
   search_lane: ["Too many searches", "The upstreams were already searching for too much content that they lack."],
   upstreams_paused: ["Upstreams paused", "Every upstream that could serve had asked for a pause."],
+  spent: ["Rate spent", "Every upstream that could serve had reached a cap of its _RATE."],
   events: ["Events undelivered", "The receiver at GATEWAY_EVENTS_URL was not taking events fast enough."],
   responses: ["Too many responses", "GATEWAY_MAX_RESPONSES responses were already open."],
   cpu: ["Out of CPU", "Requests kept coming faster than the gateway's own cores could serve them."],
