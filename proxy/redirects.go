@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	redirects "github.com/ipfs/go-ipfs-redirects-file"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/sluice-gateway/sluice/internal/dag"
 )
@@ -42,7 +44,7 @@ func (x *exchange) serveByRules(site dag.Selection, missing error) error {
 }
 
 func (x *exchange) readRules(site dag.Selection) ([]redirects.Rule, error) {
-	limit := dag.Range{To: redirects.MaxFileSizeInBytes} // one more, for the parser to object to
+	limit := dag.Range{To: redirects.MaxFileSizeInBytes} // one byte too many
 	site.Path, site.Scope, site.Bytes = append(slices.Clone(site.Path), "_redirects"), dag.ScopeEntity, limit
 	t, err := x.reader.Resolve(x.r.Context(), site)
 	if errors.Is(err, dag.ErrNoLink) || err == nil && t.Node.Kind != dag.File {
@@ -57,7 +59,10 @@ func (x *exchange) readRules(site dag.Selection) ([]redirects.Rule, error) {
 		}
 		text.Write(p.bytes)
 	}
-	rules, err := redirects.Parse(&text)
+	if text.Len() > redirects.MaxFileSizeInBytes {
+		return nil, statusErrorf(http.StatusInternalServerError, "could not parse _redirects: its size cannot exceed %d bytes", redirects.MaxFileSizeInBytes)
+	}
+	rules, err := redirects.Parse(transform.NewReader(&text, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return nil, statusErrorf(http.StatusInternalServerError, "could not parse _redirects: %v", err)
 	}
