@@ -22,7 +22,7 @@ func (x *exchange) servePath() (err error) {
 		return x.serveURI(uri)
 	}
 	if x.address, err = parseAddress(x.r.URL.Path); err != nil {
-		return err
+		return x.redirectToMeant(err)
 	}
 	a := x.address
 	if len(x.opts.SubdomainHosts) > 0 {
@@ -41,10 +41,8 @@ func (x *exchange) servePath() (err error) {
 }
 
 // serveContent serves x.address in the format that was asked for.
-func (x *exchange) serveContent() (err error) {
-	if x.choice, err = choose(x.query, x.r.Header["Accept"]); err != nil {
-		return err
-	}
+func (x *exchange) serveContent() error {
+	x.choice = choose(x.query, x.r.Header["Accept"])
 	if x.label = string(x.choice.format); x.label == "" {
 		x.label = "file"
 	}

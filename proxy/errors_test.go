@@ -25,7 +25,7 @@ func TestBadRequestsAreToldWhyAndReachNoUpstream(t *testing.T) {
 	}
 	for path, reason := range map[string]string{
 		"/ipfs/": "names no CID", "/ipfs/junk": "invalid cid", "/ipns/junk": "neither an IPNS key", "/ipns/a..b": "not a DNS name",
-		root + "/../x": "out of the root", root + "?format=zip": "unknown format", root + "?format=ipns-record": "only /ipns/<key>",
+		root + "/../x": "out of the root", root + "?format=ipns-record": "only /ipns/<key>",
 		root + strings.Repeat("/a", 513): "segments", hashed(multihash.MD5, 16): "unsafe", hashed(multihash.IDENTITY, 129): "inline",
 	} {
 		w.get(400, path).says(reason).has("Content-Type", "text/plain; charset=utf-8")

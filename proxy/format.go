@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"mime"
-	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
@@ -45,12 +44,14 @@ type choice struct {
 	anything bool
 }
 
-// choose reads ?format=, which wins, and Accept.
-func choose(query url.Values, accept []string) (choice, error) {
-	c := choice{format: format(query.Get("format"))}
-	if _, known := mediaTypes[c.format]; !known && c.format != "" {
-		return c, statusErrorf(http.StatusBadRequest,
-			"unknown format %.40q: use raw, car, tar, json, cbor, dag-json, dag-cbor or ipns-record", c.format)
+// choose reads ?format=, which wins, and Accept. An unknown format is meant for
+// somebody else, such as an image service or the page's own script.
+func choose(query url.Values, accept []string) (c choice) {
+	for _, name := range query["format"] {
+		if _, known := mediaTypes[format(name)]; known {
+			c.format = format(name)
+			break
+		}
 	}
 	fixed, best := c.format != "", 0.0
 	for offer := range strings.SplitSeq(strings.Join(accept, ","), ",") {
@@ -60,7 +61,7 @@ func choose(query url.Values, accept []string) (choice, error) {
 			c.format, c.params, c.negotiated, best = f, params, !fixed, quality
 		}
 	}
-	return c, nil
+	return c
 }
 
 func parseOffer(offer string) (_ format, params map[string]string, quality float64) {

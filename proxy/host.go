@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/names"
+	"github.com/sluice-gateway/sluice/internal/spelling"
 )
 
 const maxLabel = 63 // characters in one label of a DNS name
@@ -126,7 +127,7 @@ func (x *exchange) serveDNSLink(host string) (err error) {
 func (x *exchange) serveSubdomain(root, namespace, gateway string) (err error) {
 	given := root
 	if namespace == "ipns" && !strings.Contains(root, ".") && strings.Contains(root, "-") {
-		root = strings.NewReplacer("--", "-", "-", ".").Replace(root)
+		root = spelling.NameInLabel(root)
 	}
 	if x.address, err = parseAddress("/" + namespace + "/" + root + cmp.Or(x.r.URL.Path, "/")); err != nil {
 		return err

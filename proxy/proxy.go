@@ -59,8 +59,8 @@ func New(opts Options) *Handler {
 		h.router.Handle(pattern, h.handle((*exchange).servePath))
 	}
 	h.router.Handle("/", h.handle((*exchange).serveFrontPage))
-	h.router.NotFound(h.handle(func(*exchange) error {
-		return statusErrorf(http.StatusNotFound, "content is served under /ipfs/<cid> and /ipns/<name>")
+	h.router.NotFound(h.handle(func(x *exchange) error {
+		return x.redirectToMeant(statusErrorf(http.StatusNotFound, "content is served under /ipfs/<cid> and /ipns/<name>"))
 	}))
 	return h
 }

@@ -1,0 +1,112 @@
+// Package spelling reads content addresses as people paste them and programs
+// glue them together.
+package spelling
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/ipfs/go-cid"
+	"github.com/multiformats/go-multihash"
+)
+
+// maxRoot keeps base 58, whose cost grows with the square, from long texts.
+const maxRoot = 512
+
+// prefixes are what may come before a root, and the namespace that each names.
+var prefixes = map[string]string{
+	"ipfs/": "ipfs", "ipfs:": "ipfs", "web+ipfs:": "ipfs",
+	"ipns/": "ipns", "ipns:": "ipns", "web+ipns:": "ipns",
+	"dweb:": "", "http:": "", "https:": "",
+}
+
+// ContentPath returns the /ipfs/ or /ipns/ path that an address means, and
+// whether it means one. It takes such a path, a bare CID or key, an ipfs:// or
+// ipns:// URI, and a gateway's URL, also with further prefixes before them, as
+// in /ipfs/ipfs://CID. A URI or URL loses its query and fragment. Nothing is
+// unescaped, and a root that follows a namespace is not checked.
+func ContentPath(address string) (path string, ok bool) {
+	namespace, isURL := "", false
+	for {
+		address = strings.TrimLeft(address, "/")
+		end := strings.IndexAny(address, ":/") + 1
+		prefix := strings.ToLower(address[:end])
+		if named, ok := prefixes[prefix]; ok {
+			namespace, address = named, address[end:]
+			if !isURL && strings.HasSuffix(prefix, ":") {
+				address, isURL = withoutQuery(address), true
+			}
+			continue
+		}
+		first, rest, _ := strings.Cut(address, "/")
+		if namespace == "" {
+			namespace = NamespaceOf(first)
+		}
+		if namespace != "" {
+			return "/" + namespace + "/" + address, true
+		}
+
+		// All that is left is a gateway's host.
+		if !isURL {
+			first, rest, _ = strings.Cut(withoutQuery(address), "/")
+		}
+		host := strings.ToLower(first)
+		if !isHost(host) || !isURL && !strings.Contains(host, ".") {
+			return "", false
+		}
+		isURL = true
+		if root := subdomainRoot(host); root != "" {
+			return root + "/" + rest, true
+		}
+		if address = strings.TrimLeft(rest, "/"); !strings.HasPrefix(address, "ipfs/") && !strings.HasPrefix(address, "ipns/") {
+			return "", false
+		}
+	}
+}
+
+var isHost = regexp.MustCompile(`^(\w[\w.-]*|\[[\w:.]+\])(:\d*)?$`).MatchString
+
+func withoutQuery(url string) string {
+	if end := strings.IndexAny(url, "?#"); end >= 0 {
+		return url[:end]
+	}
+	return url
+}
+
+// NamespaceOf returns "ipfs" for a CID, "ipns" for a key, and otherwise nothing.
+func NamespaceOf(root string) string {
+	if len(root) > maxRoot {
+		return ""
+	}
+	c, err := cid.Decode(root)
+	if err == nil && c.Type() != cid.Libp2pKey {
+		return "ipfs"
+	} else if err == nil {
+		return "ipns"
+	}
+	switch hash, err := multihash.FromB58String(root); {
+	case err != nil:
+		return ""
+	case hash[0] == multihash.IDENTITY: // a key in base 58
+		return "ipns"
+	}
+	return "ipfs"
+}
+
+// subdomainRoot reads the host ROOT.ipfs.GATEWAY or ROOT.ipns.GATEWAY. It returns
+// nothing for others, such as gateway.ipfs.io.
+func subdomainRoot(host string) string {
+	label, rest, _ := strings.Cut(host, ".")
+	switch namespace, _, _ := strings.Cut(rest, "."); {
+	case (namespace == "ipfs" || namespace == "ipns") && NamespaceOf(label) != "":
+		return "/" + namespace + "/" + label
+	case namespace == "ipns" && strings.Contains(label, "-"):
+		return "/ipns/" + NameInLabel(label)
+	}
+	return ""
+}
+
+// NameInLabel returns the DNS name that a subdomain's first label stands for.
+func NameInLabel(label string) string { return labelDecoder.Replace(label) }
+
+var labelDecoder = strings.NewReplacer("--", "-", "-", ".")
