@@ -4,6 +4,7 @@
 package plan
 
 import (
+	"errors"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -84,12 +85,12 @@ const (
 type Answer struct {
 	At     time.Time
 	Err    error // nil for a yes to a query
-	Faults int   // how often it has failed or been busy
+	Faults int   // how often it has failed or been busy, outages aside
 }
 
 // With returns the Answer after one more.
 func (a Answer) With(err error, now time.Time) Answer {
-	if a.At, a.Err = now, err; err != nil && !IsMiss(err) && !isRefusal(err) {
+	if a.At, a.Err = now, err; err != nil && !IsMiss(err) && !isRefusal(err) && !errors.Is(err, upstream.ErrDown) {
 		a.Faults++
 	}
 	return a

@@ -4,15 +4,9 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/sluice-gateway/sluice/upstream"
 )
 
-const (
-	maxRepeats = 2
-	// outagePatience is the wait of a begun response for an upstream that is down.
-	outagePatience = 4 * time.Second
-)
+const maxRepeats = 2
 
 // Next returns the next step for a block, whose candidates are in order of rank.
 func Next(b Block, candidates []Candidate, now time.Time) Step {
@@ -119,7 +113,7 @@ func (s *situation) retry(among group) Step {
 	case s.Allowance.covers(Retry, s.now):
 		return due.step(Retry)
 	case s.Begun:
-		return s.waitUntil(s.now.Add(allowancePoll))
+		return first(due.where(member.recovered).step(Ask), s.waitUntil(s.now.Add(allowancePoll)))
 	}
 	return Step{}
 }
@@ -155,13 +149,11 @@ func (s *situation) repeat() Step {
 	return group{latest}.step(Repeat)
 }
 
-// awaitReturn has a response that has begun wait for an upstream to come back:
-// to its deadline through a pause, and a little while through an outage.
+// awaitReturn waits for an upstream that may be back in time.
 func (s *situation) awaitReturn() (step Step) {
 	for _, m := range s.all.that(resting) {
-		back := s.now.Add(m.Wait)
-		if s.Begun && (m.Health == upstream.Paused || back.Sub(s.Since) < outagePatience) {
-			step = sooner(step, s.waitUntil(back))
+		if m.worthAwaiting(&s.Block, s.now) {
+			step = sooner(step, s.waitUntil(s.now.Add(m.Wait)))
 		}
 	}
 	return step

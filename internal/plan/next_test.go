@@ -60,7 +60,7 @@ func silent(form Form, d time.Duration) trait {
 }
 
 func aside(health upstream.Health, wait time.Duration) trait {
-	return func(c *Candidate) { c.Health, c.Wait, c.Cause = health, wait, errFail }
+	return func(c *Candidate) { c.Health, c.Wait, c.Cause, c.Since = health, wait, errFail, now }
 }
 
 func all(candidates ...Candidate) []Candidate { return candidates }
@@ -170,6 +170,31 @@ func TestVerdicts(t *testing.T) {
 		{"and is waited out by a begun one", begun, all(u(miss), u(paused)), "wait 20s"},
 		{"a late answer is waited for", begun, all(u(miss), u(silent(Search, time.Minute))), "wait"},
 		{"as is a slow cache", Block{Awaited: true, Reading: true}, all(u(miss)), "wait"},
+	}.check(t)
+}
+
+func TestOutagesAndCaps(t *testing.T) {
+	gone := said(upstream.ErrDown, upstream.ErrDown, upstream.ErrDown, upstream.ErrDown)
+	down := func(age, wait time.Duration) trait {
+		return func(c *Candidate) { aside(upstream.Down, wait)(c); c.Since = now.Add(-age) }
+	}
+	capped := func(wait time.Duration) trait {
+		return func(c *Candidate) { c.Cause, c.Wait = upstream.ErrSpent, wait }
+	}
+	servedSince := func(c *Candidate) { c.Speed.served = now.Add(1) }
+	table{
+		{"a new request waits out a blip", fresh, all(u(gone, down(500*ms, 50*ms))), "wait 50ms"},
+		{"but no more", fresh, all(u(down(time.Second, 100*ms))), "502"},
+		{"and makes one trial at most", fresh, all(u(gone, down(time.Minute, 0))), "502"},
+		{"a begun one waits on", begun, all(u(gone, down(30*time.Second, time.Second))), "wait 1s"},
+		{"unless the outage is older than its timeout", begun, all(u(down(time.Minute, time.Second))), "502"},
+		{"an outage costs no tries and no allowance", broke, all(u(gone)), "ask 0"},
+		{"nor does one failure at an upstream that serves again", broke, all(u(said(errFail), servedSince)), "ask 0"},
+		{"a second does", broke, all(u(said(errFail, errFail), servedSince)), "wait 10ms"},
+		{"a spent upstream is passed over", fresh, all(u(capped(time.Hour)), u(tier1)), "ask 1"},
+		{"and its silence is no miss", fresh, all(u(capped(time.Hour)), u(said(block.ErrNotFound))), "503"},
+		{"a begun response waits for a cap", begun, all(u(capped(20 * time.Second))), "wait 20s"},
+		{"if that can help", begun, all(u(capped(time.Hour))), "503"},
 	}.check(t)
 }
 

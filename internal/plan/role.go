@@ -17,6 +17,9 @@ const (
 
 	firstBackOff   = 10 * time.Millisecond
 	longestBackOff = time.Second
+
+	// blip is the longest outage that new requests wait out.
+	blip = time.Second
 )
 
 // A role is what a candidate can still do for a block.
@@ -30,7 +33,7 @@ const (
 	searcher              // it does not hold the block, but may find it
 	faulty                // it failed or was busy, and may be asked again
 	unlikely              // it lacked the root, or is distrusted
-	resting               // it is paused or down
+	resting               // it is paused, down or spent
 	saturated             // the queue for it refused the request
 )
 
@@ -46,13 +49,15 @@ func (c *Candidate) role(b *Block) role {
 		return saturated
 	case err != nil && c.outOfTries(b):
 		return done
+	case errors.Is(err, upstream.ErrDown) && c.Health == upstream.Down && !c.worthAwaiting(b, c.Answer.At):
+		return done
 	case c.Wait > 0 && !LastResort(c.State):
 		return resting
 	case errors.Is(err, upstream.ErrNotHeld):
 		return searcher
-	case err != nil:
+	case err != nil && !errors.Is(err, upstream.ErrDown):
 		return faulty
-	case c.Answer.given():
+	case err == nil && c.Answer.given():
 		return holder
 	case c.Wait > 0, c.Holding == Lacks:
 		return unlikely
@@ -65,6 +70,19 @@ func (c *Candidate) role(b *Block) role {
 // LastResort reports whether an upstream is set aside, but is still asked when
 // nobody else has a block, since what it sends is verified.
 func LastResort(s upstream.State) bool { return s.Wait > 0 && s.Health.Suspect() }
+
+// worthAwaiting reports whether a block should wait until a resting candidate may
+// be asked. An outage is one event, so patience runs from its start, whichever
+// block met it. Only a response that has begun waits out a pause or a cap.
+func (c *Candidate) worthAwaiting(b *Block, now time.Time) bool {
+	switch back := now.Add(c.Wait); {
+	case c.Health == upstream.Down && b.Begun:
+		return back.Sub(c.Since) < b.Timeout
+	case c.Health == upstream.Down:
+		return back.Sub(c.Since) <= blip
+	}
+	return b.Begun && (c.Health == upstream.Paused || c.Wait < b.Timeout)
+}
 
 func (c *Candidate) outOfTries(b *Block) bool {
 	switch faults := c.Answer.Faults; {

@@ -71,6 +71,13 @@ func (m member) retrieving() bool { return m.Attempt.Form == Retrieval && m.Atte
 // to be asked for it.
 func (m member) unasked() bool { return m.role == holder || m.role == untried }
 
+// recovered reports whether m has failed for the block once, and served others
+// since. What broke a whole read-ahead window is then over, and must not leave each
+// of its blocks waiting for the allowance.
+func (m member) recovered() bool {
+	return m.Answer.Faults == 1 && !IsBusy(m.Answer.Err) && m.Speed.served.After(m.Answer.At)
+}
+
 // A group is some of the candidates: by rank, and within a rank the best first.
 type group []member
 

@@ -59,16 +59,24 @@ func Verdict(b Block, candidates []Candidate, timedOut bool) error {
 
 // WhyResting returns why an upstream is not asked at all, or nil.
 func WhyResting(s upstream.State) error {
-	switch s.Health {
-	case upstream.Paused:
+	switch {
+	case errors.Is(s.Cause, upstream.ErrSpent):
+		return &spentError{s.Cause, s.Wait}
+	case s.Health == upstream.Paused:
 		return &block.BusyError{Reason: "it asked for a pause", RetryAfter: s.Wait}
-	case upstream.Down:
+	case s.Health == upstream.Down:
 		return errors.New("down: " + s.Cause.Error())
 	}
 	if errors.Is(s.Cause, upstream.ErrSpent) {
 		return &failure{&block.BusyError{Reason: reasonSpent, RetryAfter: s.Wait}, s.Cause.Error()}
 	}
 	return nil
+}
+
+// A spentError says which cap of an upstream is spent, and for how long.
+type spentError struct {
+	error
+	wait time.Duration
 }
 
 // Explain sums up why subject was not to be had. It is a miss only if all said no.
@@ -112,6 +120,9 @@ func asBusy(err error) (_ *block.BusyError, text string) {
 		return busy, err.Error()
 	} else if ok {
 		return &block.BusyError{Reason: "upstreams_paused", RetryAfter: busy.RetryAfter}, err.Error()
+	}
+	if spent, ok := errors.AsType[*spentError](err); ok {
+		return &block.BusyError{Reason: "spent", RetryAfter: spent.wait}, err.Error()
 	}
 	if errors.Is(err, upstream.ErrSearchesFull) {
 		return &block.BusyError{Reason: "search_lane", RetryAfter: 2 * time.Second}, err.Error()

@@ -90,7 +90,7 @@ func (r *Retriever) settle(a *attempt, err error) {
 	r.stopClock(a, outcomeOf(err), time.Now())
 	// A CAR that lacks a block says nothing of it, unless that is its root.
 	inconclusive := car && (err == nil || errors.Is(err, upstream.ErrUnsupported) || plan.IsMiss(err) && a.bundle.car.Root != a.cid)
-	badCAR := inconclusive || car && !plan.IsMiss(err) && !plan.IsBusy(err)
+	badCAR := inconclusive || car && !plan.IsMiss(err) && !plan.IsBusy(err) && !errors.Is(err, upstream.ErrDown)
 	answered := sent && !inconclusive && !errors.Is(err, context.Canceled)
 	switch {
 	case answered && plan.IsMiss(err):

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -19,6 +20,7 @@ import (
 type store struct {
 	content  *testbed.Content
 	tier     int
+	caps     []upstream.Cap
 	fixed    int // its limit; adaptive if 0
 	delay    time.Duration
 	workers  int // that take the delay for each request; as many as needed if 0
@@ -26,6 +28,7 @@ type store struct {
 	search   time.Duration    // how long it looks for what it lacks
 	findable *testbed.Content // what it then finds
 	fault    func(request) fault
+	away     func() bool // whether it is down, which breaks what is under way too
 
 	desks    chan struct{}
 	mu       sync.Mutex
@@ -120,6 +123,9 @@ func (s *store) answer(ctx context.Context, r request) (*testbed.Content, fault,
 	r.n, r.at = len(s.requests)+1, time.Now()
 	s.requests = append(s.requests, r)
 	s.mu.Unlock()
+	if s.away != nil && s.away() {
+		return nil, none, syscall.ECONNREFUSED
+	}
 	f := none
 	if s.fault != nil {
 		f = s.fault(r)
@@ -128,7 +134,7 @@ func (s *store) answer(ctx context.Context, r request) (*testbed.Content, fault,
 		return nil, f, err
 	}
 	switch _, held := s.content.Block(r.cid); {
-	case f == dies:
+	case f == dies, s.away != nil && s.away():
 		return nil, f, errDead
 	case f == hangs:
 		return nil, f, sleep(ctx, forever)

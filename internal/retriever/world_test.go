@@ -91,7 +91,7 @@ func simulate(t *testing.T, set settings, stores []*store, test func(*testing.T,
 
 func (w *world) open(name string, s *store) *fleet.Upstream {
 	s.served, s.desks = map[cid.Cid]int{}, make(chan struct{}, s.workers)
-	limited := upstream.NewLimited(s, upstream.LimitedOptions{Fixed: s.fixed, OnFree: w.pool.Wake})
+	limited := upstream.NewLimited(s, upstream.LimitedOptions{Fixed: s.fixed, Caps: s.caps, OnFree: w.pool.Wake})
 	return &fleet.Upstream{Name: name, Tier: s.tier, Store: limited, Adaptive: s.fixed == 0}
 }
 
