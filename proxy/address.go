@@ -47,7 +47,7 @@ func parseAddress(path string) (address, error) {
 		a.segments, err = splitPath(rest)
 	}
 	if err != nil {
-		return address{}, statusErrorf(http.StatusBadRequest, "invalid path %.200q: %v", path, err)
+		return address{}, fmt.Errorf("%w %.200q: %w", errInvalidPath, path, err)
 	}
 	return a, nil
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -154,13 +153,15 @@ func (x *exchange) pathRules(site dag.Selection) func(cid.Cid, string) bool {
 
 // serveEntity serves what is at the end of a path as what it is.
 func (x *exchange) serveEntity(sel dag.Selection) error {
-	if !x.address.slash {
+	if !x.address.slash && !x.wantsJSONListing() {
 		sel = x.expectFile(sel)
 	}
 	t, err := x.reader.Resolve(x.r.Context(), sel)
 	switch {
 	case err != nil:
 		return err
+	case x.wantsJSONListing():
+		return x.serveJSONListing(t)
 	case t.Node.Kind == dag.Document:
 		return x.serveDocument(t)
 	case x.choice.format == formatDagJSON || x.choice.format == formatDagCBOR:
@@ -189,25 +190,4 @@ func lastSegment(sel dag.Selection) string {
 		return ""
 	}
 	return sel.Path[len(sel.Path)-1]
-}
-
-// serveURI sends a browser on from an ipfs:// or ipns:// URI, a content path or
-// a bare CID.
-func (x *exchange) serveURI(uri string) error {
-	uri, _, _ = strings.Cut(strings.TrimSpace(uri), "#")
-	uri, query, _ := strings.Cut(uri, "?")
-	if scheme, rest, ok := strings.Cut(uri, "://"); ok {
-		uri = "/" + strings.ToLower(scheme) + "/" + rest
-	} else if !strings.HasPrefix(uri, "/") {
-		uri = "/ipfs/" + uri
-	}
-	a, err := parseAddress(unescape(uri))
-	if err != nil {
-		return err
-	}
-	location := a.urlPath(a.rest())
-	if values, _ := url.ParseQuery(query); len(values) > 0 { // as text, it could hold anything
-		location += "?" + values.Encode()
-	}
-	return x.redirect(http.StatusMovedPermanently, location)
 }

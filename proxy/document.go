@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"hash/fnv"
 	"net/http"
@@ -11,11 +9,6 @@ import (
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/internal/dag"
-)
-
-const (
-	maxPreview = 256 << 10 // the size of the largest document that a page shows
-	pageGrowth = 8         // how many times its document a page takes to make, as a rule
 )
 
 // documentFormats are the formats that a block of each codec is valid in, its
@@ -55,47 +48,6 @@ func (x *exchange) serveDocument(t *dag.Target) error {
 		roots:       t.Roots,
 		binary:      true,
 	}, bodyOf(t.Block.Data(), t.Block))
-}
-
-// A preview is the page that shows a document to a browser.
-type preview struct {
-	Path, CID string
-	Format    format
-	Size      int
-	Text      string
-}
-
-func (x *exchange) servePreview(t *dag.Target, own format) error {
-	x.label = string(own)
-	// The page is paid for before it is made, at a guess, so that a refusal is cheap.
-	guess := pageGrowth * min(len(t.Block.Data()), maxPreview)
-	if err := x.reader.Hold(int64(guess)); err != nil {
-		return err
-	}
-	var html bytes.Buffer
-	if err := x.writePreview(&html, t, own); err != nil {
-		return err
-	}
-	if err := x.reader.Hold(int64(html.Cap() - guess)); err != nil {
-		return err
-	}
-	return x.serveBytes(pageRepresentation("DagIndex", t), html.Bytes())
-}
-
-func (x *exchange) writePreview(html *bytes.Buffer, t *dag.Target, own format) error {
-	page := preview{Path: x.address.rootPath() + x.address.rest(), CID: t.CID.String(), Format: own, Size: len(t.Block.Data())}
-	if page.Size <= maxPreview {
-		text, err := dag.DocumentAsJSON(x.r.Context(), t.CID, t.Block.Data())
-		if err != nil {
-			return err
-		}
-		page.Text = string(text)
-		// Indenting grows with the square of the depth, so it is for small ones.
-		if indented := new(bytes.Buffer); len(text) <= maxPreview/16 && json.Indent(indented, text, "", "  ") == nil {
-			page.Text = indented.String()
-		}
-	}
-	return pages.ExecuteTemplate(html, "preview", page)
 }
 
 func (x *exchange) serveRecord() error {

@@ -2,7 +2,6 @@ package proxy_test
 
 import (
 	"net/http"
-	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -85,19 +84,6 @@ func TestOnlyIfCachedAsksNoUpstream(t *testing.T) {
 	}
 	w.get(200, path)
 	w.get(200, path, "Cache-Control: only-if-cached").is("text")
-}
-
-func TestFrontPageLeadsOnlyToContent(t *testing.T) {
-	w := newWorld(t)
-	w.get(200, "/").says("/ipfs/<cid>")
-	w.get(200, "/", "Accept: text/html").says(`<form action="/ipfs/">`, `name="uri"`)
-	for typed, location := range map[string]string{
-		" bafkqaaa ": "/ipfs/bafkqaaa", "ipfs://bafkqaaa/a b?x=\x00#top": "/ipfs/bafkqaaa/a%20b?x=%00", "IPNS://example.com/": "/ipns/example.com/",
-	} {
-		w.get(301, "/ipfs/?uri="+url.QueryEscape(typed)).has("Location", location)
-	}
-	w.get(400, "/ipfs/?uri=//example.com")
-	w.get(400, "/ipfs/?uri=https://example.com")
 }
 
 func TestRequestsAreIdentifiedTimedAndLogged(t *testing.T) {

@@ -18,7 +18,7 @@ func FuzzAddress(f *testing.F) {
 	f.Fuzz(func(t *testing.T, path string) {
 		a, err := parseAddress(path)
 		if err != nil {
-			if status, _, _ := diagnose(err); status != http.StatusBadRequest && status != http.StatusRequestURITooLong {
+			if status := new(exchange).diagnose(err).Status; status != http.StatusBadRequest && status != http.StatusRequestURITooLong {
 				t.Fatalf("%v has the status %d", err, status)
 			}
 			return

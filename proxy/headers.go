@@ -120,7 +120,7 @@ func (x *exchange) contentLocation() string {
 // from the defaults of the format. It is empty if there is nothing to say.
 func (x *exchange) disposition(attachment bool, name string) string {
 	if given := x.query.Get("filename"); given != "" {
-		name = given
+		name = filenameOf(given)
 	}
 	kind := "inline"
 	if attachment || x.query.Get("download") == "true" {

@@ -126,9 +126,7 @@ func (x *exchange) serveDNSLink(host string) (err error) {
 
 func (x *exchange) serveSubdomain(root, namespace, gateway string) (err error) {
 	given := root
-	if namespace == "ipns" && !strings.Contains(root, ".") && strings.Contains(root, "-") {
-		root = spelling.NameInLabel(root)
-	}
+	root = rootOfLabel(namespace, root)
 	if x.address, err = parseAddress("/" + namespace + "/" + root + cmp.Or(x.r.URL.Path, "/")); err != nil {
 		return err
 	}
@@ -143,6 +141,14 @@ func (x *exchange) serveSubdomain(root, namespace, gateway string) (err error) {
 	}
 	x.address.host, x.address.gateway = given+"."+namespace+"."+gateway, gateway
 	return x.serveContent()
+}
+
+// rootOfLabel undoes what label does to a DNS name.
+func rootOfLabel(namespace, label string) string {
+	if namespace == "ipns" && !strings.Contains(label, ".") && strings.Contains(label, "-") {
+		return spelling.NameInLabel(label)
+	}
+	return label
 }
 
 func (x *exchange) redirectToSubdomain(gateway string) error {

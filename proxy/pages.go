@@ -2,7 +2,7 @@ package proxy
 
 import (
 	"bytes"
-	_ "embed"
+	"embed"
 	"html/template"
 	"net/http"
 
@@ -11,13 +11,26 @@ import (
 
 const htmlType = "text/html; charset=utf-8"
 
-//go:embed pages.html
-var pageSource string
+// Styles and scripts are templates too, so that each page is one response and
+// takes no path from a site.
+//
+//go:embed pages.html pages.css listing.css listing.js
+var pageFiles embed.FS
 
 var (
-	pages       = template.Must(template.New("").Parse(pageSource))
-	pageVersion = fingerprint([]byte(pageSource))
+	pages       = template.Must(template.ParseFS(pageFiles, "*"))
+	pageVersion = fingerprintFiles(pageFiles)
 )
+
+func fingerprintFiles(files embed.FS) string {
+	var all []byte
+	entries, _ := files.ReadDir(".") // what is embedded can be read
+	for _, entry := range entries {
+		data, _ := files.ReadFile(entry.Name())
+		all = append(all, data...)
+	}
+	return fingerprint(all)
+}
 
 // pageRepresentation describes a page about t. Its ETag changes with its look.
 func pageRepresentation(kind string, t *dag.Target) representation {

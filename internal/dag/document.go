@@ -38,8 +38,8 @@ var parsing = semaphore.NewWeighted(block.MaxSize)
 
 const smallDocument = 8 << 10
 
-// withDocument parses a document for use, which must keep no part of it.
-func withDocument(ctx context.Context, c cid.Cid, data []byte, use func(datamodel.Node) error) error {
+// WithDocument parses a document for use, which must keep no part of it.
+func WithDocument(ctx context.Context, c cid.Cid, data []byte, use func(datamodel.Node) error) error {
 	if weight := int64(min(len(data), block.MaxSize)); weight > smallDocument {
 		if err := parsing.Acquire(ctx, weight); err != nil {
 			return err
@@ -53,25 +53,13 @@ func withDocument(ctx context.Context, c cid.Cid, data []byte, use func(datamode
 	return use(builder.Build())
 }
 
-// DocumentAsJSON returns the block of a Document as DAG-JSON.
-func DocumentAsJSON(ctx context.Context, c cid.Cid, data []byte) ([]byte, error) {
-	var text bytes.Buffer
-	err := withDocument(ctx, c, data, func(document datamodel.Node) error {
-		if err := dagjson.Encode(document, &text); err != nil {
-			return malformed(c, "cannot be written as DAG-JSON: %v", err)
-		}
-		return nil
-	})
-	return text.Bytes(), err
-}
-
 // decodeDocument returns the node of a Document with its links, or with a flaw.
 func decodeDocument(c cid.Cid, data []byte) *Node {
 	n := decodePlain(c, data)
 	if c.Type() == CodecJSON || c.Type() == CodecCBOR {
 		return n
 	}
-	n.flaw = withDocument(context.Background(), c, data, func(document datamodel.Node) error {
+	n.flaw = WithDocument(context.Background(), c, data, func(document datamodel.Node) error {
 		links, err := traversal.SelectLinks(document)
 		if err != nil || len(links) > maxLinks {
 			return malformed(c, "has more than %d links, or some that cannot be read", maxLinks)
@@ -89,7 +77,7 @@ func decodeDocument(c cid.Cid, data []byte) *Node {
 // path ends or leads nowhere. It returns the link, if it came to one, and how
 // many segments it could follow.
 func descend(ctx context.Context, c cid.Cid, data []byte, path []string) (next cid.Cid, followed int, err error) {
-	err = withDocument(ctx, c, data, func(value datamodel.Node) error {
+	err = WithDocument(ctx, c, data, func(value datamodel.Node) error {
 		for _, segment := range path {
 			var missing error
 			if value, missing = value.LookupBySegment(datamodel.PathSegmentOfString(segment)); missing != nil {

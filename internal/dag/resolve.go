@@ -19,6 +19,19 @@ type Target struct {
 	Rest []string
 }
 
+// A NoLinkError is an ErrNoLink that says how far the path led.
+type NoLinkError struct {
+	Name  string
+	Under cid.Cid
+	Left  int // segments of the path below Under
+}
+
+func (e *NoLinkError) Error() string {
+	return fmt.Sprintf("%v named %q under %s", ErrNoLink, e.Name, e.Under)
+}
+
+func (e *NoLinkError) Unwrap() error { return ErrNoLink }
+
 // Proof returns the blocks that lead to the target, from the root on, if the
 // reader keeps them.
 func (t *Target) Proof() []*Visit {
@@ -66,7 +79,7 @@ func (r *Reader) resolve(ctx context.Context, t *Target, sel Selection) (*Target
 			return nil, err
 		}
 		if next == nil && followed < len(sel.Path) {
-			return nil, fmt.Errorf("%w named %q under %s", ErrNoLink, sel.Path[followed], t.CID)
+			return nil, &NoLinkError{Name: sel.Path[followed], Under: t.CID, Left: len(sel.Path)}
 		}
 		for range followed {
 			t.Roots = append(t.Roots, t.CID)
