@@ -50,8 +50,9 @@ func (k *stock) bytes(size int) []byte {
 	return k.random[k.made:][:size]
 }
 
-func (k *stock) file(size int) item {
-	data := k.bytes(size)
+func (k *stock) file(size int) item { return k.fileOf(k.bytes(size)) }
+
+func (k *stock) fileOf(data []byte) item {
 	root := k.File(data, testbed.Layout{})
 	return item{root: root, path: "/ipfs/" + root.CID.String(), verify: equal(data)}
 }

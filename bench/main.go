@@ -10,8 +10,9 @@
 // settings, the origin offers raw blocks only, files have 64 KiB blocks, and
 // every byte is compared with its source. CPU and memory come from /proc.
 //
-// A link is a testbed.Link. It has no loss and no TCP slow start, which
-// flatters a single stream.
+// Where it can, it runs in a network namespace of its own, in which a wire
+// carries real TCP. A relay, which is a testbed.Link, has no loss and no slow
+// start, and so flatters a single stream.
 package main
 
 import (
@@ -27,6 +28,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/sluice-gateway/sluice/bench/wire"
 )
 
 type row struct {
@@ -35,7 +38,10 @@ type row struct {
 }
 
 var rows = []row{
-	{"links", "256 MiB over a link of 1 Gbit/s", links},
+	{"provider", "192 MiB from Kubo behind TLS and HTTP/2, over real TCP", provider},
+	{"seed", "256 MiB over real TCP at 1 Gbit/s", seed},
+	{"silent", "the open connections to an HTTPS upstream lose every packet", silent},
+	{"links", "256 MiB over a relay of 1 Gbit/s", links},
 	{"narrow", "64 MiB at 50 Mbit/s and 50 ms", narrow},
 	{"herd", "100 clients want one cold file of 8 MiB", herd},
 	{"overload", "1,500 requests a second to an upstream that can do 300, then 100, then 900", overload},
@@ -69,6 +75,8 @@ var rows = []row{
 
 // cases are the parts of the long rows. A name chooses all that begin with it.
 var cases = []string{
+	"provider/20ms", "provider/100ms", "provider/bbr", "provider/loss", "provider/lossier",
+	"seed/20ms", "seed/50ms", "seed/100ms",
 	"files/8/1.5x", "files/8/4x", "files/20/1.5x", "files/20/4x",
 	"files/40/1.5x", "files/40/4x", "files/mix/1.5x", "files/mix/4x",
 	"names/load", "names/cpu", "memory/listing", "memory/bombs",
@@ -80,7 +88,8 @@ func covers(name, part string) bool { return strings.HasPrefix(part+"/", name+"/
 type options struct {
 	gateway, against string
 	plots, profile   string
-	peers            bool
+	peers, relay     bool
+	wired            bool // whether wires can be laid
 	soak             time.Duration
 }
 
@@ -89,13 +98,16 @@ func main() {
 	flag.StringVar(&o.gateway, "gateway", "", "the `binary` to measure (default: build cmd/gateway)")
 	flag.StringVar(&o.against, "against", "", "play each row with this `binary` first, and print its figures alongside")
 	flag.BoolVar(&o.peers, "peers", true, "measure the peers that are on PATH too")
+	flag.BoolVar(&o.relay, "relay", false, "use relays for links, as on a machine without a TUN device")
 	flag.StringVar(&o.plots, "plots", "", "draw links.svg and overload.svg in this `folder`")
 	flag.StringVar(&o.profile, "profile", "", "save the gateway's CPU profiles in this `folder`, one for each second")
 	flag.DurationVar(&o.soak, "soak", 10*time.Minute, "length of the soak row, which runs only when named")
 	flag.Usage = usage
 	flag.Parse()
 	if err := run(o, flag.Args()); err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
+		if !errors.Is(err, errReported) {
+			fmt.Fprintln(os.Stderr, "bench:", err)
+		}
 		os.Exit(1)
 	}
 }
@@ -143,6 +155,15 @@ func run(o options, args []string) error {
 	forgetSettings()
 	if o.gateway == "" {
 		if o.gateway, err = build(ctx, dir); err != nil {
+			return err
+		}
+	}
+
+	if o.wired, err = wire.Enter(); err != nil {
+		return err
+	}
+	if !o.wired && !o.relay {
+		if ran, err := rerunIsolated(ctx, o.gateway); ran || err != nil {
 			return err
 		}
 	}

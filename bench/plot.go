@@ -41,10 +41,10 @@ const (
 
 var colours = []string{"#2f81f7", "#d97706", "#1a9e77", "#bf5af2", "#e5534b"}
 
-// plot draws the row's chart, if plots were asked for.
-func (s *scene) plot(c chart) {
+// plot draws a chart, if plots were asked for.
+func (s *scene) plot(name string, c chart) {
 	if s.options.plots != "" && s.ctx.Err() == nil {
-		check(os.WriteFile(filepath.Join(s.options.plots, s.row+".svg"), c.svg(), 0o644))
+		check(os.WriteFile(filepath.Join(s.options.plots, name+".svg"), c.svg(), 0o644))
 	}
 }
 

@@ -32,7 +32,6 @@ func links(s *scene) {
 		})
 	}
 	s.unshaped(origin, cold)
-	s.plotLinks()
 }
 
 // unshaped is bound by the CPU, and so by whatever else the machine does. The
@@ -63,13 +62,14 @@ func (s *scene) plotLinks() {
 				l.points = append(l.points, point{float64(c.rtt), value})
 			}
 		}
+		l.dashed = who.name == parallel.name
 		p.series = append(p.series, l)
 	}
 	add(sluice, "warm")
-	for _, who := range []contestant{sluice, fixed10, fixed100, rainbowBlocks} {
+	for _, who := range []contestant{sluice, fixed10, fixed100, rainbowBlocks, parallel} {
 		add(who, "cold")
 	}
-	s.plot(chart{xTitle: "Round-trip time, ms", xTicks: []float64{0, 20, 50, 100}, height: 260, panels: []panel{p}})
+	s.plot("links", chart{xTitle: "Round-trip time, ms", xTicks: []float64{0, 20, 50, 100}, height: 260, panels: []panel{p}})
 }
 
 // narrow is one cold download. The limit is read five times a second, and the

@@ -40,7 +40,7 @@ func overload(s *scene) {
 	}
 	s.each([]contestant{sluice, haproxy12, haproxy36}, func(s *scene) { play(s, len(capacities)) })
 	goodput.series = append(goodput.series, capacitySeries())
-	s.plot(chart{xTitle: "Seconds, at 1,500 requests a second", xTicks: []float64{0, 4, 8, 12, 16, 20, 24},
+	s.plot("overload", chart{xTitle: "Seconds, at 1,500 requests a second", xTicks: []float64{0, 4, 8, 12, 16, 20, 24},
 		height: 130, panels: []panel{limit, goodput, latency}})
 	s.each([]contestant{nginxPlain, rainbowBlocks}, func(s *scene) { play(s, 1) })
 }

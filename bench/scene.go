@@ -40,7 +40,7 @@ func runRow(ctx context.Context, r row, o options, dir string) (ok bool) {
 	var baseline *table
 	if o.against != "" {
 		baseline = newTable(io.Discard, r, nil)
-		playRow(ctx, r, options{gateway: o.against, soak: o.soak}, dir, baseline)
+		playRow(ctx, r, options{gateway: o.against, soak: o.soak, wired: o.wired}, dir, baseline)
 	}
 	t := newTable(os.Stdout, r, baseline)
 	playRow(ctx, r, o, dir, t)

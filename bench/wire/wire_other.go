@@ -1,0 +1,19 @@
+//go:build !linux
+
+package wire
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+)
+
+var errNotLinux = errors.New("a wire needs Linux")
+
+// Isolate fails, since only Linux can lay a wire.
+func Isolate(*exec.Cmd) error { return errNotLinux }
+
+// Enter reports false.
+func Enter() (bool, error) { return false, nil }
+
+func device(Options) (*os.File, error) { return nil, errNotLinux }
