@@ -4,29 +4,22 @@ import (
 	"cmp"
 	"compress/gzip"
 	"context"
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice-gateway/sluice/internal/conns"
 )
 
 const (
-	dialTimeout = 5 * time.Second
-	// lookupAllowance is added for a host name, since Go's timeout includes DNS,
-	// and a resolver sends a lost question again only after 5 s.
-	lookupAllowance = 7 * time.Second
-	idleTimeout     = 90 * time.Second
-	maxHeaderSize   = 64 << 10
-	maxRedirects    = 5
-	maxErrorBody    = 16 << 10 // read and dropped, to keep the connection
+	maxRedirects = 5
+	maxErrorBody = 16 << 10 // read and dropped, to keep the connection
 )
 
 // HTTPOptions configure an HTTPStore or a Router.
@@ -42,6 +35,10 @@ type HTTPOptions struct {
 	PublicOnly bool
 	// RootCAs are the certificates to trust. Nil means the system's.
 	RootCAs *x509.CertPool
+	// Transport, if set, makes the requests, and stays the caller's to close. It
+	// takes the place of MaxConns and RootCAs. With PublicOnly, which cannot see
+	// where it connects, every request fails.
+	Transport http.RoundTripper
 }
 
 // A client makes requests below one base URL. It follows redirects itself,
@@ -49,49 +46,30 @@ type HTTPOptions struct {
 type client struct {
 	base      *url.URL
 	header    atomic.Pointer[http.Header]
-	transport *http.Transport
+	transport http.RoundTripper
+	closeIdle func()
 	byAddress atomic.Bool // ask localhost by its address
 }
 
 func newClient(opts HTTPOptions) *client {
-	c := &client{base: opts.URL, transport: newTransport(opts)}
+	c := &client{base: opts.URL, transport: opts.Transport, closeIdle: func() {}}
+	switch {
+	case opts.Transport == nil:
+		own := newTransport(opts)
+		c.transport, c.closeIdle = own, own.CloseIdleConnections
+	case opts.PublicOnly:
+		c.transport = unguarded{}
+	}
 	c.header.Store(&opts.Header)
 	return c
 }
 
-func newTransport(opts HTTPOptions) *http.Transport {
-	dialer, conns := &net.Dialer{}, cmp.Or(opts.MaxConns, defaultCeiling)
-	transport := &http.Transport{
-		Proxy:                  http.ProxyFromEnvironment,
-		DialContext:            dialWithin(dialer),
-		TLSClientConfig:        &tls.Config{RootCAs: opts.RootCAs, ClientSessionCache: tls.NewLRUClientSessionCache(0)},
-		ForceAttemptHTTP2:      true,
-		HTTP2:                  &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
-		TLSHandshakeTimeout:    dialTimeout,
-		IdleConnTimeout:        idleTimeout,
-		MaxIdleConns:           conns,
-		MaxIdleConnsPerHost:    conns,
-		MaxResponseHeaderBytes: maxHeaderSize,
-		DisableCompression:     true,
-	}
+func newTransport(opts HTTPOptions) *conns.Transport {
+	options := conns.Options{RootCAs: opts.RootCAs, MaxIdle: opts.MaxConns}
 	if opts.PublicOnly {
-		dialer.Control = refusePrivate
-		transport.Proxy = nil // a proxy would dial for us, unguarded
+		options.Control = refusePrivate
 	}
-	return transport
-}
-
-// dialWithin gives each dial its time.
-func dialWithin(dialer *net.Dialer) func(ctx context.Context, network, address string) (net.Conn, error) {
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
-		timeout := dialTimeout
-		if _, err := netip.ParseAddrPort(address); err != nil {
-			timeout += lookupAllowance
-		}
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		return dialer.DialContext(ctx, network, address)
-	}
+	return conns.New(options)
 }
 
 // A call is one request below the base URL.
@@ -121,7 +99,7 @@ func (c *client) do(ctx context.Context, call call) (*http.Response, error) {
 			return nil, withoutAddresses(err)
 		}
 		if res.StatusCode == http.StatusOK {
-			return res, decode(res)
+			return res, decode(res, call.method)
 		}
 		said := discard(res)
 		location := res.Header.Get("Location")
@@ -165,8 +143,8 @@ func (c *client) request(ctx context.Context, call call, target *url.URL) *http.
 }
 
 // decode undoes gzip, which some servers apply unasked.
-func decode(res *http.Response) error {
-	if res.Request.Method == http.MethodHead || !strings.EqualFold(res.Header.Get("Content-Encoding"), "gzip") {
+func decode(res *http.Response, method string) error {
+	if method == http.MethodHead || !strings.EqualFold(res.Header.Get("Content-Encoding"), "gzip") {
 		return nil
 	}
 	plain, err := gzip.NewReader(res.Body)

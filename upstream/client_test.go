@@ -1,18 +1,14 @@
 package upstream
 
 import (
-	"context"
+	"bytes"
 	"crypto/x509"
-	"net"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
-
-	"golang.org/x/net/dns/dnsmessage"
 )
 
 func TestASecondConnectionResumesTheTLSSession(t *testing.T) {
@@ -38,37 +34,19 @@ func TestASecondConnectionResumesTheTLSSession(t *testing.T) {
 	}
 }
 
-func TestADialOutlastsALostDNSQuestion(t *testing.T) {
-	t.Parallel()
-	dns, err := net.ListenPacket("udp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func TestACallersTransportIsUsedUnlessItWouldEscapeTheGuard(t *testing.T) {
+	asked := 0
+	opts := HTTPOptions{URL: &url.URL{Scheme: "http", Host: "127.0.0.1:1"}, Transport: roundTripper(func(*http.Request) (*http.Response, error) {
+		asked++
+		return &http.Response{StatusCode: http.StatusOK, ContentLength: -1, Body: io.NopCloser(bytes.NewReader(hello))}, nil
+	})}
+	mustGetHello(t, NewLimited(NewHTTP(opts), LimitedOptions{}))
+	opts.PublicOnly = true
+	if _, err := NewHTTP(opts).Get(t.Context(), helloCID); err == nil || asked != 1 {
+		t.Errorf("%v, after %d requests", err, asked)
 	}
-	defer dns.Close()
-	go func() {
-		buffer := make([]byte, 1500)
-		for lost := true; ; lost = false {
-			n, from, err := dns.ReadFrom(buffer)
-			var m dnsmessage.Message
-			if err != nil || m.Unpack(buffer[:n]) != nil {
-				return
-			}
-			m.Response, m.Answers = true, []dnsmessage.Resource{{
-				Header: dnsmessage.ResourceHeader{Name: m.Questions[0].Name, Class: dnsmessage.ClassINET},
-				Body:   &dnsmessage.AResource{A: [4]byte{127, 0, 0, 1}},
-			}}
-			if answer, err := m.Pack(); err == nil && !lost {
-				_, _ = dns.WriteTo(answer, from)
-			}
-		}
-	}()
-	resolver := &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
-		return net.DialTimeout("udp", dns.LocalAddr().String(), time.Second)
-	}}
-	address := strings.Replace(serve(t, http.NotFound).Listener.Addr().String(), "127.0.0.1", "upstream.test.", 1)
-	conn, err := dialWithin(&net.Dialer{Resolver: resolver})(t.Context(), "tcp4", address)
-	if err != nil {
-		t.Fatal(err)
-	}
-	conn.Close()
 }

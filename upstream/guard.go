@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"errors"
+	"net/http"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -34,4 +35,11 @@ func refusePrivate(_, address string, _ syscall.RawConn) error {
 		return errPrivate
 	}
 	return nil
+}
+
+// unguarded takes the place of a caller's transport that would have to be guarded.
+type unguarded struct{}
+
+func (unguarded) RoundTrip(*http.Request) (*http.Response, error) {
+	return nil, errors.New("PublicOnly cannot guard the caller's own Transport")
 }

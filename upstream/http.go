@@ -42,7 +42,7 @@ func (s *HTTPStore) SetHeader(header http.Header) { s.client.header.Store(&heade
 
 // Close closes the connections that are idle.
 func (s *HTTPStore) Close() error {
-	s.client.transport.CloseIdleConnections()
+	s.client.closeIdle()
 	return nil
 }
 

@@ -135,7 +135,8 @@ func TestHTTP2IsUsedOverTLS(t *testing.T) {
 	server.EnableHTTP2 = true
 	server.StartTLS()
 	defer server.Close()
-	store := storeAt(t, server.URL)
-	store.client.transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+	base, _ := url.Parse(server.URL)
+	store := NewHTTP(HTTPOptions{URL: base, RootCAs: server.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs})
+	defer store.Close()
 	mustGetHello(t, NewLimited(store, LimitedOptions{}))
 }

@@ -40,7 +40,7 @@ func NewRouter(opts HTTPOptions) *Router { return &Router{client: newClient(opts
 
 // Close closes the connections that are idle.
 func (r *Router) Close() error {
-	r.client.transport.CloseIdleConnections()
+	r.client.closeIdle()
 	return nil
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/conns"
 )
 
 // s3Fresh is how long one object that was read shows the bucket to be readable.
@@ -42,7 +43,7 @@ type S3Options struct {
 type S3Store struct {
 	bucket      s3Bucket
 	credentials *s3Credentials
-	transport   *http.Transport
+	transport   *conns.Transport
 	lastRead    atomic.Pointer[s3Read]
 }
 

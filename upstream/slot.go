@@ -9,6 +9,7 @@ import (
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/conns"
 	"github.com/sluice-gateway/sluice/limiter"
 )
 
@@ -50,7 +51,7 @@ type Slot struct {
 
 // Get gets one block.
 func (s *Slot) Get(ctx context.Context, c cid.Cid) (block.Block, error) {
-	ctx = s.begin(ctx)
+	ctx = s.begin(conns.Expect(ctx, s.purpose.Size))
 	b, err := s.store.store.Get(ctx, c)
 	if err == nil {
 		s.arrived(b, len(b.Data()) >= minTimedBody)
@@ -60,7 +61,7 @@ func (s *Slot) Get(ctx context.Context, c cid.Cid) (block.Block, error) {
 
 // Stat asks whether the upstream holds a block.
 func (s *Slot) Stat(ctx context.Context, c cid.Cid) error {
-	ctx = s.begin(ctx)
+	ctx = s.begin(conns.Expect(ctx, 1))
 	return s.end(ctx, result{err: s.store.store.Stat(ctx, c), cid: c})
 }
 
@@ -87,7 +88,7 @@ func (s *Slot) Span() int64 {
 // ErrUnsupported means that Get may do better.
 func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) bool) error {
 	s.deep = want.reachesOn()
-	ctx = s.begin(ctx)
+	ctx = s.begin(conns.Expect(ctx, want.Size))
 	if s.store.can.Stream == nil {
 		return s.end(ctx, result{err: ErrUnsupported, unsent: true})
 	}

@@ -1,0 +1,72 @@
+package conns
+
+import (
+	"errors"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+)
+
+// ErrSilent is the error of a request whose connection stopped carrying packets.
+var ErrSilent = errors.New("the connection went silent")
+
+// A conn is one connection. The Transport's mutex guards what changes in it.
+type conn struct {
+	*http.ClientConn
+	socket      *socket
+	multiplexes bool
+	handshake   time.Duration
+
+	open   int   // requests
+	load   int64 // their weights
+	reused bool
+	used   time.Time // when it was last freed
+	asked  time.Time // when it got the first request since it was last heard from
+
+	unheardAt time.Time // when a patrol found it retransmitting, or zero
+	silenced  atomic.Bool
+}
+
+func (c *conn) idle() bool { return c.open == 0 }
+
+// spent reports whether c has closed or been told to go away, and is done.
+func (c *conn) spent() bool { return c.idle() && c.Available() == 0 && c.InFlight() == 0 }
+
+func (c *conn) take(weight int64) {
+	if c.idle() || c.socket.heardSince(c.asked) {
+		c.asked = time.Now()
+	}
+	c.open, c.load, c.reused = c.open+1, c.load+weight, true
+}
+
+// doubted reports whether c has said nothing for some round trips since it was
+// asked. Its server may only be searching, so the requests that it has are left
+// alone, but it gets no more until it is heard from.
+func (c *conn) doubted() bool {
+	return !c.socket.heardSince(c.asked) && time.Since(c.asked) > max(2*c.handshake, minDoubt)
+}
+
+func (c *conn) explain(err error) error {
+	if c.silenced.Load() {
+		return ErrSilent
+	}
+	return err
+}
+
+// A socket notes when bytes last came in.
+type socket struct {
+	net.Conn
+	opened time.Time
+	heard  atomic.Int64 // as a time.Duration since opened
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
+	if n > 0 {
+		s.heard.Store(int64(time.Since(s.opened)))
+	}
+	return n, err
+}
+
+func (s *socket) heardSince(t time.Time) bool { return time.Duration(s.heard.Load()) > t.Sub(s.opened) }
