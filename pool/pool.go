@@ -22,7 +22,8 @@ const (
 	FollowUp Kind = iota
 	// New may be refused, on arrival or after Options.Timeout.
 	New
-	// ReadAhead takes what the other kinds leave, and never causes a refusal.
+	// ReadAhead takes what the other kinds leave, and at least one turn in fifteen
+	// from New work. While that is being refused, it takes up to every other.
 	ReadAhead
 
 	kinds = 3
@@ -33,10 +34,17 @@ func (k Kind) String() string { return [kinds]string{"follow_up", "new", "read_a
 // An Action is one piece of work.
 type Action struct {
 	Kind Kind
-	// Lane names what the action waits for. Within a lane and kind, actions
-	// start in order, and an action that cannot claim holds up those behind
+	// Lane names what the action waits for. Within a lane and kind, a client's
+	// actions start in order, and an action that cannot claim holds up those behind
 	// it. Lanes are independent, and each is admitted to at its own pace.
 	Lane string
+	// Client says whose New work it is. Clients take turns, and the one with the
+	// most waiting is refused first.
+	Client string
+	// Patience is how long a queue may stand for reasons that pass by themselves,
+	// such as a limit that is still climbing, before New work is refused for it.
+	// It is at least 700 ms.
+	Patience time.Duration
 	// Share and Cost divide read-ahead: each Share gets the same total Cost.
 	Share *Share
 	Cost  int
@@ -46,7 +54,8 @@ type Action struct {
 	Claim func() bool
 	// Run does the work. It may call release to give up its executor early.
 	Run func(release func())
-	// Expired, if set, is called in place of Run for New work that timed out.
+	// Expired, if set, is called in place of Run for New work that timed out, or
+	// that lost its place in a full queue to a client with less waiting.
 	Expired func(*Refusal)
 }
 
@@ -95,7 +104,9 @@ type Ticket struct {
 	action   Action
 	pool     *Pool
 	lane     *lane
-	order    int64
+	client   *client // of New work
+	order    int64   // in its queue
+	arrived  int64
 	index    int // in its queue, or -1
 	since    time.Time
 	timeout  *time.Timer
@@ -114,8 +125,8 @@ func (p *Pool) Submit(a Action) (*Ticket, error) {
 	if t.index < 0 || a.Kind != New {
 		return t, nil
 	}
-	if refusal := p.admit(t.lane, now); refusal != nil {
-		p.remove(t, now)
+	if refusal := p.admit(t, now); refusal != nil {
+		p.withdraw(t, now)
 		return nil, refusal
 	}
 	t.timeout = time.AfterFunc(p.opts.Timeout, t.expire)
@@ -153,7 +164,7 @@ func (t *Ticket) Cancel() bool {
 	if t.index < 0 {
 		return false
 	}
-	p.remove(t, time.Now())
+	p.withdraw(t, time.Now())
 	return true
 }
 

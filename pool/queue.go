@@ -5,41 +5,23 @@ import (
 	"time"
 )
 
-// A lane holds the actions that wait for the same thing.
-type lane struct {
-	queues  [kinds]queue
-	blocked int // the dispatch in which its first action could not claim
-	admission
-}
-
-// first returns the action that starts next, or nil.
-func (l *lane) first() *Ticket {
-	for _, q := range l.queues {
-		if len(q) > 0 {
-			return q[0]
-		}
-	}
-	return nil
-}
-
 func (p *Pool) enqueue(t *Ticket, now time.Time) {
 	a := &t.action
 	if t.lane = p.lanes[a.Lane]; t.lane == nil {
-		t.lane = &lane{}
+		t.lane = &lane{clients: map[string]*client{}}
 		p.lanes[a.Lane] = t.lane
 	}
-	switch {
-	case a.Kind != ReadAhead:
-		p.arrived++
-		t.order = p.arrived
+	p.arrived++
+	switch t.arrived = p.arrived; {
+	case a.Kind == FollowUp:
+		t.order = 0
+	case a.Kind == New:
+		t.lane.join(t, now)
 	case a.Share == nil:
 		t.order = p.spent
 	default: // start-time fair queueing
 		t.order = max(a.Share.spent, p.spent)
 		a.Share.spent = t.order + int64(max(a.Cost, 1))
-	}
-	if a.Kind == New && len(t.lane.queues[New]) == 0 {
-		t.lane.queueBegan(now)
 	}
 	heap.Push(&t.lane.queues[a.Kind], t)
 	p.queued[a.Kind]++
@@ -53,7 +35,14 @@ func (p *Pool) remove(t *Ticket, now time.Time) {
 		t.timeout.Stop()
 	}
 	if kind == New {
-		t.lane.advance(now)
+		t.lane.leave(t, now)
+	}
+}
+
+// withdraw removes an action that will not have its turn, and gives the turn back.
+func (p *Pool) withdraw(t *Ticket, now time.Time) {
+	if p.remove(t, now); t.action.Kind == New && t.client.round == t.order {
+		t.client.round--
 	}
 }
 
@@ -70,14 +59,8 @@ func (p *Pool) dispatch(now time.Time) {
 			continue
 		}
 		p.remove(t, now)
-		switch t.action.Kind {
-		case New:
-			if t.timeout != nil { // it had to wait
-				t.lane.drained++
-			}
-		case ReadAhead:
+		if t.lane.started(t); t.action.Kind == ReadAhead {
 			p.spent = max(p.spent, t.order)
-		case FollowUp:
 		}
 		if p.opts.OnStart != nil {
 			p.opts.OnStart(t.action.Kind, now.Sub(t.since))
@@ -90,17 +73,19 @@ func (p *Pool) dispatch(now time.Time) {
 // next returns the most pressing action of the lanes that are not blocked,
 // and forgets the lanes that have nothing to remember.
 func (p *Pool) next(now time.Time) (best *Ticket) {
+	var bestRank Kind
 	for name, l := range p.lanes {
-		t := l.first()
+		t, rank := l.first()
 		switch {
 		case t == nil:
-			if !l.shedding(now) {
+			if now.Sub(l.refused) >= calmTime {
 				delete(p.lanes, name)
 			}
 		case l.blocked == p.round:
-		case best == nil, t.action.Kind < best.action.Kind,
-			t.action.Kind == best.action.Kind && t.order < best.order:
-			best = t
+		case best == nil, rank < bestRank,
+			rank == bestRank && rank == ReadAhead && t.order < best.order,
+			rank == bestRank && rank != ReadAhead && t.arrived < best.arrived:
+			best, bestRank = t, rank
 		}
 	}
 	return best
@@ -109,8 +94,11 @@ func (p *Pool) next(now time.Time) (best *Ticket) {
 // A queue is a heap of tickets, lowest order first.
 type queue []*Ticket
 
-func (q queue) Len() int           { return len(q) }
-func (q queue) Less(i, j int) bool { return q[i].order < q[j].order }
+func (q queue) Len() int { return len(q) }
+
+func (q queue) Less(i, j int) bool {
+	return q[i].order < q[j].order || q[i].order == q[j].order && q[i].arrived < q[j].arrived
+}
 
 func (q queue) Swap(i, j int) {
 	q[i], q[j] = q[j], q[i]

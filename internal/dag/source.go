@@ -102,6 +102,9 @@ type Source interface {
 	Cached(cid.Cid) (block.Block, bool)
 	// Underway returns a bundle that is bringing a selection, or nil.
 	Underway(Selection) Bundle
+	// Expect says how much work a walk that begins now brings, if none of its
+	// blocks is cached. A Source that has no room for that fails its first want.
+	Expect(Work)
 	// Fetch starts to get blocks, which are wanted in the order given.
 	Fetch([]*Want)
 	// Backlogged reports whether most wants still wait for their turn, so that

@@ -42,6 +42,9 @@ func (r *Reader) Walk(ctx context.Context, t *Target, plan Plan) iter.Seq2[*Visi
 			v.from, v.to = plan.Bytes.within(v.Node.Size)
 		}
 		err := w.expand(v)
+		if err == nil && v.hasMore() {
+			r.Source.Expect(w.work(v))
+		}
 		for v != nil && err == nil {
 			var repeat bool
 			if repeat, err = w.enter(v); err != nil {
