@@ -14,6 +14,8 @@ type State struct {
 	Queued map[string]int
 
 	Executors, BusyExecutors, OpenResponses int
+	// Clients are the heaviest, for the status page. No metric names one.
+	Clients []ClientState
 
 	Caches                            []CacheState
 	ReadAheadBytes, ReadAheadCapacity int64
@@ -24,6 +26,13 @@ type State struct {
 	SharedDropped uint64
 	// FailingLists counts the lists whose present version cannot be used.
 	FailingLists int
+}
+
+// ClientState is what one client asks of the upstreams: its open responses, and the
+// blocks that they wait for.
+type ClientState struct {
+	Name              string
+	Responses, Queued int
 }
 
 // UpstreamState describes one upstream.

@@ -107,7 +107,7 @@ func (x *exchange) open() (site dag.Selection, err error) {
 	client := x.clientOf(x.r)
 	x.session = x.opts.Blocks.Open(x.r.Context(), retriever.Request{
 		Root: site.Root, ID: x.id, Client: client,
-		CachedOnly: onlyIfCached(x.r),
+		CachedOnly: onlyIfCached(x.r), Interrupt: x.interrupt,
 	})
 	x.reader = dag.Reader{Source: x.session, Budget: x.opts.Budget, Client: client, OnWait: x.flush}
 	if x.rules != nil {

@@ -96,6 +96,9 @@ func (x *exchange) breakOff(err error) {
 	panic(http.ErrAbortHandler)
 }
 
+// interrupt makes a write fail that waits for the client.
+func (x *exchange) interrupt() { _ = http.NewResponseController(x.w).SetWriteDeadline(time.Now()) }
+
 // begin sends the status and the headers.
 func (x *exchange) begin(status int) {
 	x.status, x.firstByte = status, time.Since(x.start)

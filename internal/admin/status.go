@@ -17,6 +17,7 @@ type status struct {
 
 	Upstreams []upstreamStatus `json:"upstreams"`
 	Caches    []cacheStatus    `json:"caches"`
+	Clients   []clientStatus   `json:"clients"` // heaviest first
 
 	Queued            map[string]int    `json:"queued"`
 	Executors         int               `json:"executors"`
@@ -57,6 +58,12 @@ type limitChange struct {
 	Reason string `json:"reason"`
 }
 
+type clientStatus struct {
+	Name      string `json:"name"`
+	Responses int    `json:"responses"`
+	Queued    int    `json:"queued"`
+}
+
 type cacheStatus struct {
 	Tier     string `json:"tier"`
 	Hits     uint64 `json:"hits"`
@@ -70,7 +77,7 @@ func (a *Admin) status(since int64) status {
 	state := snapshot.State
 	s := status{
 		Version: a.options.Version, Started: a.started.UnixMilli(), Now: time.Now().UnixMilli(), Ready: a.options.Ready(),
-		Upstreams: []upstreamStatus{}, Caches: []cacheStatus{},
+		Upstreams: []upstreamStatus{}, Caches: []cacheStatus{}, Clients: []clientStatus{},
 		Queued: state.Queued, Executors: state.Executors, BusyExecutors: state.BusyExecutors,
 		OpenResponses:  state.OpenResponses,
 		ReadAheadBytes: state.ReadAheadBytes, ReadAheadCapacity: state.ReadAheadCapacity,
@@ -81,6 +88,9 @@ func (a *Admin) status(since int64) status {
 	}
 	for _, u := range shown(state.Upstreams) {
 		s.Upstreams = append(s.Upstreams, describeUpstream(u, snapshot.Upstreams[u.Name]))
+	}
+	for _, client := range state.Clients {
+		s.Clients = append(s.Clients, clientStatus(client))
 	}
 	for _, cache := range state.Caches {
 		s.Caches = append(s.Caches, cacheStatus(cache))

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// Responses that find no room are an overload once there have been so many,
-	// asked for over so long a time. A page asks for all its images at once.
-	minMisfits = 5
+	// Responses that find no room are an overload if they are more than a few, and
+	// go on being asked for. A page asks for all its images at once.
+	fewMisfits = 3
 	burstTime  = 400 * time.Millisecond
 	// calmTime in which all find room ends an overload.
 	calmTime = 2 * time.Second
@@ -21,16 +21,17 @@ const (
 	sizeMemory = 32
 )
 
-// A streak is a run of responses that found no room.
+// A streak is a run of responses that found no room. One that does find room ends
+// it, unless it has become an overload, in which refusals are what makes the room.
 type streak struct {
 	misfits     int
-	first, last time.Time // when they were asked for
+	first, last time.Time // when the last of the first few was asked for, and the latest
 }
 
 func (s streak) over(now time.Time) bool { return now.Sub(s.last) > calmTime }
 
 func (s streak) overload(now time.Time) bool {
-	return !s.over(now) && s.misfits >= minMisfits && s.last.Sub(s.first) > burstTime
+	return !s.over(now) && s.last.Sub(s.first) > burstTime
 }
 
 func (s streak) with(asked time.Time) streak {
@@ -39,6 +40,9 @@ func (s streak) with(asked time.Time) streak {
 	}
 	if s.misfits++; asked.After(s.last) {
 		s.last = asked
+	}
+	if s.misfits <= fewMisfits {
+		s.first = s.last
 	}
 	return s
 }
@@ -49,13 +53,19 @@ func (s streak) with(asked time.Time) streak {
 // Each client is judged by itself, and those that are not overloading are then
 // judged together. So one client's flood does not make an overload of another's burst.
 type Gate struct {
-	clients map[string]streak
-	rest    streak
+	clients map[sender]streak
+	rest    [classes]streak
 	swept   time.Time
 
 	sizes    [sizeMemory]dag.Work
 	seen     int
+	usual    dag.Work // their median
 	expected []guess
+}
+
+type sender struct {
+	client string
+	class  class
 }
 
 // A guess stands for a request that was let in before its size was known.
@@ -64,37 +74,50 @@ type guess struct {
 	until time.Time
 }
 
-func (g *Gate) overloaded(client string, now time.Time) bool {
-	return g.clients[client].overload(now) || g.rest.overload(now)
+func (g *Gate) overloaded(r Response, now time.Time) bool {
+	c := classOf(r.Work)
+	return g.clients[sender{r.Client, c}].overload(now) || g.rest[c].overload(now)
 }
 
 // Admit decides on a response that was asked for at the given time. It returns 0,
 // or how long its rivals need to make room for it.
 func (g *Gate) Admit(r Response, asked time.Time, load Load, now time.Time) (retryAfter time.Duration) {
-	tight := excess(r, load.Rivals, allowed(r.Work, load.Begun))
-	if tight <= 0 || load.Starting {
+	from := sender{r.Client, classOf(r.Work)}
+	sharing, divisor := crowd(r, load.Rivals)
+	most := room(r.Work, float64(load.Begun)/divisor, load.Latency)
+	if sharing <= most || load.Starting {
+		g.fit(from, now)
 		return 0
 	}
-	if g.misfit(r.Client, asked); g.overloaded(r.Client, now) {
-		return load.timeFor(tight)
+	if g.misfit(from, asked); !g.overloaded(r, now) {
+		most = burstFactor * room(r.Work, float64(load.All)/divisor, load.Latency)
 	}
-	return load.timeFor(excess(r, load.Rivals, burstFactor*allowed(r.Work, load.All)))
+	return load.timeFor(r.Work * dag.Work((sharing-most)*divisor))
 }
 
-func (g *Gate) misfit(client string, asked time.Time) {
+func (g *Gate) fit(from sender, now time.Time) {
+	if g.clients[from].overload(now) {
+		return
+	}
+	if delete(g.clients, from); !g.rest[from.class].overload(now) {
+		g.rest[from.class] = streak{}
+	}
+}
+
+func (g *Gate) misfit(from sender, asked time.Time) {
 	if g.clients == nil {
-		g.clients = map[string]streak{}
+		g.clients = map[sender]streak{}
 	}
 	if asked.Sub(g.swept) > calmTime {
 		g.swept = asked
-		maps.DeleteFunc(g.clients, func(_ string, s streak) bool { return s.over(asked) })
+		maps.DeleteFunc(g.clients, func(_ sender, s streak) bool { return s.over(asked) })
 	}
-	own, known := g.clients[client]
+	own, known := g.clients[from]
 	if own = own.with(asked); known || len(g.clients) < maxStreaks {
-		g.clients[client] = own
+		g.clients[from] = own
 	}
 	if !own.overload(asked) {
-		g.rest = g.rest.with(asked)
+		g.rest[from.class] = g.rest[from.class].with(asked)
 	}
 }
 
@@ -102,18 +125,18 @@ func (g *Gate) misfit(client string, asked time.Time) {
 func (g *Gate) Saw(work dag.Work) {
 	g.sizes[g.seen%sizeMemory] = work
 	g.seen++
+	sorted := g.sizes
+	known := sorted[:min(g.seen, sizeMemory)]
+	slices.Sort(known)
+	g.usual = known[(len(known)-1)/2]
 }
 
 // Guess decides on a request whose size is still unknown, as Admit does. To learn
 // that costs a block, and a flood of small files would spend most of the capacity
 // on it. So in an overload a request is taken to bring what most have lately.
 func (g *Gate) Guess(client string, load func() Load, now time.Time) (retryAfter time.Duration) {
-	if !g.overloaded(client, now) || g.seen == 0 {
-		return 0
-	}
-	sizes := slices.Sorted(slices.Values(g.sizes[:min(g.seen, sizeMemory)]))
-	r := Response{client, sizes[(len(sizes)-1)/2]}
-	if r.Work == 0 {
+	r := Response{client, g.usual}
+	if r.Work == 0 || !g.overloaded(r, now) {
 		return 0
 	}
 	l := load()

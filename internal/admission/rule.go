@@ -1,7 +1,7 @@
 // Package admission decides whether a response may begin, by the work that it
 // brings. It takes no lock and reads no clock.
 //
-// Responses that wait for an upstream share it evenly, so each that is let in
+// Responses that wait for an upstream share it, so each that is let in
 // slows all the others. Past some number, more work gets no more done, and only
 // leaves every client to give up halfway.
 package admission
@@ -16,20 +16,18 @@ import (
 // at a brisk pace. Where the upstream is too slow for that, it may have minRivals,
 // which are enough to keep the upstream busy.
 const (
-	moment    = 0.3 // seconds
-	briskPace = 30  // blocks a second
-	minRivals = 7
+	moment    = 250 * time.Millisecond
+	briskPace = 30 // blocks a second
+	minRivals = 6
 
-	// burstFactor is how much longer it may take when there is no overload.
-	burstFactor = 16
-	// farLarger is how many times a response's work makes another a long download.
-	farLarger = 16
+	// burstFactor is how many times as many may share when there is no overload.
+	burstFactor = 24
 )
 
 // A Response is one client's claim on the upstreams.
 type Response struct {
 	Client string
-	Work   dag.Work // that is left
+	Work   dag.Work // in all
 }
 
 // A Load describes the upstreams that would serve a response.
@@ -43,37 +41,29 @@ type Load struct {
 	Latency time.Duration
 }
 
-// allowed returns how much of others' work may go before the end of a response,
-// where so much is done in a second.
-func allowed(work, rate dag.Work) dag.Work {
-	return max(minRivals*work, rate*(moment+work/briskPace))
+// crowd returns how many would share with r in its class, and between how many
+// classes the upstreams would be divided. No client gets more than r's does, so
+// none counts for more responses than that has.
+func crowd(r Response, rivals []Response) (sharing, divisor float64) {
+	var present [classes]bool
+	own, clients := classOf(r.Work), map[string]float64{}
+	for _, rival := range rivals {
+		if c := classOf(rival.Work); c == own {
+			clients[rival.Client]++
+		} else if !present[c] {
+			present[c] = true
+			divisor++
+		}
+	}
+	for _, theirs := range clients {
+		sharing += min(theirs, clients[r.Client]+1)
+	}
+	return sharing, divisor + 1
 }
 
-// excess returns how much more work than most would be done for rivals before r
-// ended, were nothing else to arrive.
-//
-// Under even sharing a rival gets as much as r does, unless it ends first, and a
-// client gets no more than r's client. Long downloads count for at most half of
-// what is allowed: to refuse small responses would not make those any shorter.
-func excess(r Response, rivals []Response, most dag.Work) dag.Work {
-	type sums struct{ near, long dag.Work }
-	clients := map[string]sums{}
-	for _, rival := range rivals {
-		c := clients[rival.Client]
-		if rival.Work > farLarger*r.Work {
-			c.long += r.Work
-		} else {
-			c.near += min(rival.Work, r.Work)
-		}
-		clients[rival.Client] = c
-	}
-	own := clients[r.Client]
-	share := own.near + own.long + r.Work
-
-	var all sums
-	for _, c := range clients {
-		part := min(share/(c.near+c.long), 1)
-		all.near, all.long = all.near+c.near*part, all.long+c.long*part
-	}
-	return all.near + min(all.long, most/2) - most
+// room returns how many may share with a response, where its class gets so much
+// done in a second.
+func room(work dag.Work, rate float64, latency time.Duration) float64 {
+	inTime := (moment + latency).Seconds() + float64(work)/briskPace
+	return max(minRivals, rate*inTime/float64(work))
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/sluice-gateway/sluice/metrics"
 )
 
+const shownClients = 5
+
 // state gathers what the metrics read at each scrape.
 func (b *backend) state() metrics.State {
 	queue := b.pool.State()
@@ -16,6 +18,9 @@ func (b *backend) state() metrics.State {
 		OpenResponses: b.blocks.OpenResponses(), Hedges: b.hedges.Load(), Retries: b.retries.Load(),
 		ReadAheadBytes: b.budget.Used(), ReadAheadCapacity: b.cfg.ReadaheadMemory,
 		Caches: []metrics.CacheState{cacheState("memory", b.memory.Stats())},
+	}
+	for _, c := range b.blocks.Heaviest(shownClients) {
+		s.Clients = append(s.Clients, metrics.ClientState(c))
 	}
 	for kind, n := range queue.Queued {
 		s.Queued[kind.String()] = n

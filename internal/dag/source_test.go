@@ -37,7 +37,7 @@ func newNetwork(content *testbed.Content) *network {
 
 func (n *network) Cached(cid.Cid) (block.Block, bool) { return block.Block{}, false }
 func (n *network) Underway(Selection) Bundle          { return nil }
-func (n *network) Expect(dag.Work)                    {}
+func (n *network) Expect(Work)                        {}
 func (n *network) Backlogged() bool                   { return n.backlogged }
 func (n *network) Urge(*Want)                         {}
 

@@ -168,7 +168,7 @@ type library struct {
 }
 
 func (library) Backlogged() bool { return false }
-func (library) Expect(dag.Work)  {}
+func (library) Expect(Work)      {}
 func (library) Cancel(*Want)     {}
 
 func (l library) Fetch(wants []*Want) {

@@ -114,14 +114,15 @@ func (r *Retriever) ask(f *fetch, form plan.Form, k *facts, step plan.Step) bool
 	var err error
 	for _, i := range step.Who {
 		c := &k.candidates[i]
+		full := form == plan.Search && c.SearchesFull && !r.displaceSearch(k.upstreams[i], lead.session)
 		purpose := upstream.Purpose{
 			HeldOnly: form != plan.Search && c.Holding != plan.Finds,
 			// Without room in the search lane, admitted work takes an ordinary slot.
-			Search:     form == plan.Search && !c.SearchesFull,
+			Search:     form == plan.Search && !full,
 			LastResort: plan.LastResort(c.State),
 			Refusable:  k.Refusable,
 		}
-		if form == plan.Search && c.SearchesFull && k.Refusable {
+		if full && k.Refusable {
 			err = upstream.ErrSearchesFull
 		} else if form != plan.Query {
 			purpose.Size = blockSize(lead.want)
@@ -134,7 +135,7 @@ func (r *Retriever) ask(f *fetch, form plan.Form, k *facts, step plan.Step) bool
 		}
 	}
 	if err == nil {
-		err = r.submit(a, pool.Action{Kind: kindOf(f, k), Share: &lead.session.share, Cost: lead.session.cost})
+		err = r.queue(a, k, step.Who)
 	}
 	if err != nil {
 		a.refused(err)
@@ -148,17 +149,6 @@ func (r *Retriever) ask(f *fetch, form plan.Form, k *facts, step plan.Step) bool
 	}
 	f.attach(a)
 	return true
-}
-
-// kindOf returns how f's next attempt is queued.
-func kindOf(f *fetch, k *facts) pool.Kind {
-	switch {
-	case k.Refusable:
-		return pool.New
-	case k.Awaited || len(f.answers) > 0:
-		return pool.FollowUp
-	}
-	return pool.ReadAhead
 }
 
 // refused notes an error of this gateway's as the answer of each of a's choices.

@@ -38,7 +38,9 @@ func (r *Retriever) start(a *attempt, cancel context.CancelCauseFunc, release fu
 	defer r.unlock()
 	now := time.Now()
 	a.state, a.upstream, a.Started, a.Progress = running, a.taken.Upstream, now, now
-	a.cancel, a.release = cancel, release
+	if a.cancel, a.release = cancel, release; a.taken.purpose.Search {
+		r.noteSearch(a)
+	}
 	r.startClock(a)
 
 	switch f := a.lead; {
@@ -86,7 +88,7 @@ func (r *Retriever) receive(a *attempt, b block.Block) bool {
 		}
 	}
 	f := r.fetches[b.Key()]
-	if f == nil {
+	if r.room.measure(b, a.upstream.Name, f, now); f == nil {
 		return wanted && r.stash(a.bundle, b, now)
 	}
 	a.Progress, a.late = now, false

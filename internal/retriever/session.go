@@ -19,6 +19,9 @@ type Request struct {
 	Client string
 	// CachedOnly forbids the use of any upstream.
 	CachedOnly bool
+	// Interrupt, if set, makes the response's writes fail. It is called when the
+	// response has begun and loses its place, and must be quick.
+	Interrupt func()
 }
 
 // A Session is the dag.Source of one response. Only Cancel may be called from
@@ -31,9 +34,17 @@ type Session struct {
 	// and it takes no lock.
 	root *fleet.Root
 
-	entered  time.Time // when it passed the door
-	begun    bool      // it has a block from an upstream or has sent its status, and is no longer refused
-	reported bool      // it has reported Began
+	entered   time.Time // when it passed the door
+	begun     bool      // it has a block from an upstream or has sent its status, and is no longer refused
+	committed bool      // it has sent its status
+	dismissed error     // why it gets no more blocks
+	inside    bool      // it counts as an open response
+
+	walks bool // it has resolved its path, and expects work
+	sized bool // it can no longer be refused for that
+	work  dag.Work
+
+	reported bool // it has reported Began
 	servedBy string
 	fromDisk int // bytes
 	waiters  map[*dag.Want]*waiter
@@ -69,7 +80,8 @@ func (s *Session) Cached(c cid.Cid) (block.Block, bool) { return s.r.Cached(bloc
 // Commit says that the response's status is being sent.
 func (s *Session) Commit() {
 	defer s.lock()()
-	s.begun = true
+	s.begun, s.committed = true, true
+	s.learnSize()
 }
 
 // ServedBy returns the upstream that gave the session's first block, if any.
@@ -92,6 +104,10 @@ func (s *Session) Fetch(wants []*dag.Want) {
 // want joins the fetch of a block, or begins it.
 func (s *Session) want(want *dag.Want) {
 	r, key := s.r, block.Key(want.CID)
+	if s.dismissed != nil {
+		s.answer(want, block.Block{}, nil, s.dismissed)
+		return
+	}
 	f := r.fetches[key]
 	if f == nil { // one may have ended since the caller looked in the cache
 		if b, ok := r.opts.Caches.Peek(key); ok {
@@ -104,6 +120,13 @@ func (s *Session) want(want *dag.Want) {
 		if err := s.enter(key); err != nil {
 			s.answer(want, block.Block{}, nil, err)
 			return
+		}
+		if f = r.fetches[key]; f == nil { // which may have ended with a response that gave way
+			if err := s.weigh(); err != nil {
+				s.dismiss(err)
+				s.answer(want, block.Block{}, nil, err)
+				return
+			}
 		}
 	}
 

@@ -207,13 +207,14 @@ func (w *world) get(c client, f file) (res result) {
 	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(c.patience, forever))
 	defer cancel()
 	res = result{file: f, start: time.Now()}
-	source := &checkedSource{Session: w.Open(ctx, retriever.Request{Root: f.root, Client: c.name}), t: w.t}
+	source := &checkedSource{Session: w.Open(ctx, retriever.Request{Root: f.root, Client: c.name, Interrupt: cancel}), t: w.t}
 	defer func() {
 		source.check()
 		source.Close(int64(len(res.got)), res.err)
 		res.took = time.Since(res.start)
 	}()
-	reader, plan := dag.Reader{Source: source, Budget: w.budget}, cmp.Or(c.plan, &dag.Plan{Scope: dag.ScopeEntity, Bytes: dag.Whole})
+	reader, plan := dag.Reader{Source: source, Budget: w.budget, Client: c.name}, cmp.Or(c.plan, &dag.Plan{Scope: dag.ScopeEntity, Bytes: dag.Whole})
+	defer reader.Close()
 	target, err := reader.Resolve(ctx, dag.Selection{Root: f.root, Path: f.path, Scope: plan.Scope, Bytes: plan.Bytes})
 	if res.err = err; err != nil {
 		return res

@@ -26,6 +26,8 @@ type conn struct {
 	answer  answer
 	// idleSince is a time of the crowd's clock, or 0 while a request is served.
 	idleSince atomic.Int64
+	// interrupted is set once a handler has given up on its write.
+	interrupted atomic.Bool
 }
 
 func newConn(tcp *net.TCPConn, s *Server) *conn {
@@ -91,7 +93,7 @@ func (c *conn) writeAll(buffers *net.Buffers, now time.Time) error {
 // is a fraction of the client timeout, since a write does not tell when its
 // last byte moved.
 func (c *conn) tryAgain(err error, progress bool, moved *time.Time) bool {
-	if err == nil || !errors.Is(err, os.ErrDeadlineExceeded) {
+	if err == nil || !errors.Is(err, os.ErrDeadlineExceeded) || c.interrupted.Load() {
 		return false
 	}
 	now := c.renewDeadline(time.Now())
@@ -110,8 +112,15 @@ func (c *conn) renewDeadline(now time.Time) time.Time {
 	return now
 }
 
-// SetWriteDeadline does nothing, since net/http would clear the conn's own.
-func (c *conn) SetWriteDeadline(time.Time) error { return nil }
+// SetWriteDeadline heeds only a time that has passed, since net/http would clear
+// the conn's own.
+func (c *conn) SetWriteDeadline(t time.Time) error {
+	if t.IsZero() || t.After(time.Now()) {
+		return nil
+	}
+	c.interrupted.Store(true)
+	return c.tcp.SetWriteDeadline(t)
+}
 
 func (c *conn) SetDeadline(t time.Time) error { return c.SetReadDeadline(t) }
 
