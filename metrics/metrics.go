@@ -38,6 +38,7 @@ type Metrics struct {
 	responses *responses
 	queueWait map[string]prometheus.Observer
 	refused   *tally
+	reloads   reloads
 	broken    prometheus.Counter
 	state     atomic.Pointer[func() State]
 
@@ -59,6 +60,7 @@ func New(version string) *Metrics {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		m.responses, m.refused, stateCollector{m},
 	)
+	m.reloads = newReloads(m.registry)
 	auto := promauto.With(m.registry)
 	auto.NewGauge(prometheus.GaugeOpts{
 		Name:        "gateway_build_info",

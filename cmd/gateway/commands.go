@@ -5,13 +5,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/ipfs/go-cid"
 
@@ -21,7 +18,7 @@ import (
 	"github.com/sluice-gateway/sluice/internal/demo"
 )
 
-func serve(ctx context.Context) error { return run(ctx, os.Environ(), func(*daemon.Gateway) {}) }
+func serve(ctx context.Context) error { return run(ctx, environment(), func(*daemon.Gateway) {}) }
 
 // run serves until ctx ends, and calls started once it is listening.
 func run(ctx context.Context, environ []string, started func(*daemon.Gateway)) error {
@@ -50,7 +47,7 @@ func runDemo(ctx context.Context) error {
 }
 
 func check(ctx context.Context) error {
-	cfg, warnings, err := config.Load(os.Environ())
+	cfg, warnings, err := config.Load(environment())
 	for _, warning := range warnings {
 		fmt.Fprintln(os.Stderr, "WARN", warning)
 	}
@@ -68,24 +65,12 @@ func check(ctx context.Context) error {
 	return app.Check(ctx, cfg, os.Stdout, samples...)
 }
 
-// health is for a container's health check, where there is no curl.
-func health(context.Context) error {
-	cfg, _, err := config.Load(os.Environ())
-	if err != nil {
-		return err
+// environment returns the process's own. It then adds to it what the settings
+// file sets for libraries, which look nowhere else.
+func environment() []string {
+	own := os.Environ()
+	for name, value := range config.NewSource(own).Others() {
+		_ = os.Setenv(name, value) // the file's syntax allows no name or value that it refuses
 	}
-	host, port, _ := net.SplitHostPort(cfg.AdminListen)
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1"
-	}
-	client := http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{}} // with no proxy
-	res, err := client.Get("http://" + net.JoinHostPort(host, port) + "/readyz")
-	if err != nil {
-		return err
-	}
-	defer res.Body.Close()
-	if res.StatusCode != http.StatusOK {
-		return fmt.Errorf("not ready: %s", res.Status)
-	}
-	return nil
+	return own
 }

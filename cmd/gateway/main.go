@@ -23,16 +23,17 @@ Usage:
   gateway demo     serve sample content from built-in upstreams
   gateway check    validate the settings and try each upstream; CIDs after it
                    try those that serve only what they pin
+  gateway reload   have the gateway that runs here read its settings again
   gateway health   exit with 0 if the gateway that runs here is ready
   gateway version  print the version
   gateway help     print this text
 
-SIGHUP reads credential files and lists again. SIGTERM drains and stops.
+SIGHUP reloads. SIGTERM drains and stops.
 
 `
 
 var commands = map[string]func(context.Context) error{
-	"demo": runDemo, "check": check, "health": health,
+	"demo": runDemo, "check": check, "health": health, "reload": task,
 	"version": printVersion, "--version": printVersion, "-version": printVersion,
 	"help": printHelp, "-h": printHelp, "--help": printHelp, "-help": printHelp,
 }

@@ -1,5 +1,5 @@
 // Package admin serves the address that operators use: metrics, health checks,
-// profiles and the status page.
+// profiles, the status page and the tasks.
 package admin
 
 import (
@@ -26,6 +26,10 @@ type Options struct {
 	Version string
 	// Ready reports whether the gateway takes requests. Nil means that it always does.
 	Ready func() bool
+	// Tasks are served to POST, by route. They need Token, which returns the
+	// secret of the moment, or nothing if only this machine may run them.
+	Tasks map[string]Task
+	Token func() (string, error)
 }
 
 // Admin is the handler of the admin address.
@@ -46,6 +50,10 @@ func New(o Options) *Admin {
 	a.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { say(w, http.StatusOK, "ok") })
 	a.mux.HandleFunc("GET /readyz", a.serveReady)
 	a.mux.HandleFunc("GET /status.json", a.serveStatus)
+	a.mux.HandleFunc("GET /version", a.serveVersion)
+	for route, task := range o.Tasks {
+		a.mux.HandleFunc("POST "+route, a.serveTask(task))
+	}
 
 	a.mux.HandleFunc("GET /{$}", servePage("index.html", "text/html; charset=utf-8"))
 	a.mux.HandleFunc("GET /status.css", servePage("status.css", "text/css; charset=utf-8"))

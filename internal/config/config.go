@@ -1,5 +1,5 @@
-// Package config reads the gateway's settings from the environment. The tags in
-// settings.go are the one source of the parser, the help text and the docs.
+// Package config reads the gateway's settings from the environment and a file. The
+// tags in settings.go are the one source of the parser, the help text and the docs.
 package config
 
 import (
@@ -18,6 +18,7 @@ const Adaptive = -1
 // Config holds every setting, checked and with defaults filled in.
 type Config struct {
 	Listen, AdminListen string
+	AdminToken          Token
 
 	Upstreams []Upstream
 	Routers   Routers
@@ -30,7 +31,7 @@ type Config struct {
 	Queue        Queue
 	MaxResponses int
 
-	RetrievalTimeout, ClientTimeout, ShutdownTimeout time.Duration
+	RetrievalTimeout, ClientTimeout, ShutdownDelay, ShutdownTimeout time.Duration
 
 	ReadaheadMemory int64
 	Cache           Cache
@@ -89,10 +90,8 @@ type Log struct {
 	JSON, Access bool
 }
 
-// Load reads the settings from environ, which has the form of os.Environ. The
-// error has one line for each fault. Warnings come with or without an error,
-// and neither holds a secret.
-func Load(environ []string) (cfg Config, warnings []string, err error) {
+// load is Load, for an environment that the settings file is already a part of.
+func load(environ []string) (cfg Config, warnings []string, err error) {
 	e, warnings := readEnvironment(environ)
 	s, faults := parse[settings](prefix, e.general)
 	cfg = s.config()
@@ -104,6 +103,9 @@ func Load(environ []string) (cfg Config, warnings []string, err error) {
 	if cfg.Listen != "" && cfg.Listen == cfg.AdminListen && !strings.HasSuffix(cfg.Listen, ":0") {
 		faults = append(faults, fault(prefix+"ADMIN_LISTEN", cfg.AdminListen,
 			fmt.Errorf("want another address than %sLISTEN", prefix)))
+	}
+	if err := cfg.AdminToken.check(); err != nil {
+		faults = append(faults, err)
 	}
 	if len(faults) > 0 {
 		return Config{}, warnings, errors.Join(faults...)
@@ -127,6 +129,7 @@ func (s settings) config() Config {
 	return Config{
 		Listen:           string(s.Listen),
 		AdminListen:      string(s.AdminListen),
+		AdminToken:       Token{s.AdminToken, s.AdminTokenFile},
 		Routers:          Routers{URLs: s.Routers, AllowPrivate: s.RoutersAllowPrivate},
 		Concurrency:      int(s.Concurrency),
 		ConcurrencyMax:   int(s.ConcurrencyMax),
@@ -135,6 +138,7 @@ func (s settings) config() Config {
 		MaxResponses:     int(s.MaxResponses),
 		RetrievalTimeout: time.Duration(s.RetrievalTimeout),
 		ClientTimeout:    time.Duration(s.ClientTimeout),
+		ShutdownDelay:    s.ShutdownDelay,
 		ShutdownTimeout:  s.ShutdownTimeout,
 		ReadaheadMemory:  int64(s.ReadaheadMemory),
 		Cache: Cache{

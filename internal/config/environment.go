@@ -75,16 +75,16 @@ func (v variable) clean(value string) string {
 		if strings.IndexAny(value, quotes) == 0 {
 			value = trim(value)
 		}
-		return value
+	} else {
+		value = trim(value)
 	}
-	value = trim(value)
 	if !v.parsed && strings.EqualFold(value, v.fallback) {
 		return ""
 	}
 	return value
 }
 
-func (v variable) secret() bool { return v.key == "HEADERS" }
+func (v variable) secret() bool { return v.key == "HEADERS" || v.key == "ADMIN_TOKEN" }
 
 func trim(s string) string { return strings.Trim(s, blanks+quotes+",") }
 

@@ -15,7 +15,11 @@ const (
 // without a value, where that is not a default to be parsed.
 type settings struct {
 	Listen      address `env:"LISTEN" envDefault:"127.0.0.1:8090" help:"Address that serves content."`
-	AdminListen address `env:"ADMIN_LISTEN" envDefault:"127.0.0.1:8091" help:"Address of the status page, metrics, health checks and profiles. It has no login: keep it private."`
+	AdminListen address `env:"ADMIN_LISTEN" envDefault:"127.0.0.1:8091" help:"Address of the status page, metrics, health checks and profiles. Reading it needs no login: keep it private."`
+
+	AdminToken     tokenText `env:"ADMIN_TOKEN" unset:"off" help:"A bearer token for the admin routes that change something. Without one they answer only on loopback."`
+	AdminTokenFile string    `env:"ADMIN_TOKEN_FILE" unset:"off" help:"A file that holds that token. It is read at each use."`
+	EnvFile        string    `env:"ENV_FILE" unset:"off" help:"A file of these settings, read at the start and at each reload. The environment overrides it."`
 
 	Upstreams           upstreamURLs `env:"UPSTREAMS" unset:"none" help:"Where content comes from: a list of http, https, file or s3 URLs."`
 	Routers             routerURLs   `env:"ROUTERS" unset:"off" help:"Base URLs of Delegated Routing V1 servers, asked for providers when no upstream has the content."`
@@ -30,7 +34,8 @@ type settings struct {
 
 	RetrievalTimeout timeout       `env:"RETRIEVAL_TIMEOUT" envDefault:"45s" help:"Longest wait for one block, all attempts together. A moving download has no deadline."`
 	ClientTimeout    timeout       `env:"CLIENT_TIMEOUT" envDefault:"60s" help:"How long a client may read nothing before it is cut off."`
-	ShutdownTimeout  time.Duration `env:"SHUTDOWN_TIMEOUT" envDefault:"30s" help:"How long open responses may take to finish after SIGTERM."`
+	ShutdownDelay    time.Duration `env:"SHUTDOWN_DELAY" envDefault:"0s" help:"How long to go on serving after SIGTERM, with /readyz failing, before draining."`
+	ShutdownTimeout  time.Duration `env:"SHUTDOWN_TIMEOUT" envDefault:"30s" help:"How long open responses may take to finish after SIGTERM and the delay."`
 
 	ReadaheadMemory size      `env:"READAHEAD_MEMORY" envDefault:"256MiB" help:"Memory for blocks fetched ahead of their readers, and for the nodes and buffers of open responses."`
 	CacheMemory     size      `env:"CACHE_MEMORY" envDefault:"256MiB" help:"Size of the memory cache. 0 turns it off."`
@@ -66,7 +71,7 @@ type numberedSettings struct {
 	Tier        tier           `env:"TIER" envDefault:"0" help:"A tier is asked only when the lower ones lack the content or are down."`
 	Rate        Rate           `env:"RATE" unset:"off" help:"Most requests or bytes in a span of time, as 10/s or 200/m,50GB/d. Each process counts for itself, from its start."`
 	Headers     headers        `env:"HEADERS" unset:"none" help:"Headers sent with each request, as Name: value, Other-Name: value."`
-	HeadersFile string         `env:"HEADERS_FILE" unset:"none" help:"A file of such headers, one a line. SIGHUP reads it again."`
+	HeadersFile string         `env:"HEADERS_FILE" unset:"none" help:"A file of such headers, one a line. Changes take effect by themselves."`
 	CAFile      string         `env:"CA_FILE" unset:"system" help:"A PEM file of the certificates that are trusted for this upstream, in place of the system's."`
 }
 

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,7 +42,9 @@ type Gateway struct {
 	URL, AdminURL string
 
 	opts     Options
-	cfg      config.Config
+	source   *config.Source
+	cfg      atomic.Pointer[config.Config]
+	changing sync.Mutex // held for a reload
 	style    logStyle
 	log      *slog.Logger
 	metrics  *metrics.Metrics
@@ -55,25 +58,21 @@ type Gateway struct {
 
 // Start reads the settings, opens all that they name, and starts to serve.
 func Start(opts Options) (_ *Gateway, err error) {
-	g := &Gateway{opts: opts, metrics: metrics.New(opts.Version), failed: make(chan error, 2)}
+	g := &Gateway{opts: opts, source: config.NewSource(opts.Environ), metrics: metrics.New(opts.Version), failed: make(chan error, 2)}
 	defer func() {
 		if err != nil {
 			g.close(context.Background())
 		}
 	}()
-	cfg, warnings, err := config.Load(opts.Environ)
+	cfg, warnings, err := g.source.Load()
 	g.style.set(cfg.Log)
 	g.log = g.style.logger(opts.Output)
-	for _, warning := range warnings {
-		g.log.Warn(warning)
-	}
+	g.warn(warnings)
 	if err = cmp.Or(err, cfg.RequireSource()); err != nil {
 		return nil, err
 	}
-	if opts.Fit != nil {
-		opts.Fit(&cfg, g.log)
-	}
-	g.cfg = cfg
+	g.fit(&cfg)
+	g.cfg.Store(&cfg)
 	if g.app, err = app.Open(cfg, app.Options{Log: g.log, Metrics: g.metrics}); err != nil {
 		return nil, err
 	}
@@ -107,13 +106,16 @@ func (g *Gateway) serveContent(l net.Listener) {
 	monitor, stopWatching := pressure.Watch()
 	g.onClose(func(context.Context) { stopWatching() })
 	g.content = server.New(l, server.Options{
-		Handler: g.app, Express: g.app.Express, ClientTimeout: g.cfg.ClientTimeout, Pressure: monitor, Log: g.log,
+		Handler: g.app, Express: g.app.Express, ClientTimeout: g.settings().ClientTimeout, Pressure: monitor, Log: g.log,
 	})
 	go func() { g.failed <- g.content.Serve() }()
 }
 
 func (g *Gateway) serveAdmin(l net.Listener) {
-	handler := admin.New(admin.Options{Metrics: g.metrics, Version: g.opts.Version, Ready: func() bool { return !g.draining.Load() }})
+	handler := admin.New(admin.Options{
+		Metrics: g.metrics, Version: g.opts.Version, Tasks: g.tasks(), Token: g.token,
+		Ready: func() bool { return !g.draining.Load() },
+	})
 	g.admin = &http.Server{
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
@@ -125,16 +127,6 @@ func (g *Gateway) serveAdmin(l net.Listener) {
 	go func() { g.failed <- g.admin.Serve(l) }()
 }
 
-// Reload reads the credential files and the lists again.
-func (g *Gateway) Reload() (warnings []string, err error) {
-	if err := g.app.Reconfigure(g.cfg); err != nil {
-		g.log.Error("reload failed", "error", err.Error())
-		return nil, err
-	}
-	g.log.Info("reloaded")
-	return nil, nil
-}
-
 // Run serves until ctx ends, lets open responses finish, and closes everything.
 func (g *Gateway) Run(ctx context.Context) (err error) {
 	select {
@@ -142,8 +134,10 @@ func (g *Gateway) Run(ctx context.Context) (err error) {
 	case err = <-g.failed:
 	}
 	g.draining.Store(true)
-	g.log.Info("draining", "timeout", g.cfg.ShutdownTimeout)
-	drain, cancel := context.WithTimeout(context.Background(), g.cfg.ShutdownTimeout)
+	cfg := g.settings()
+	g.log.Info("draining", "delay", cfg.ShutdownDelay, "timeout", cfg.ShutdownTimeout)
+	time.Sleep(cfg.ShutdownDelay)
+	drain, cancel := context.WithTimeout(context.Background(), cfg.ShutdownTimeout)
 	defer cancel()
 	if g.content.Shutdown(drain) != nil {
 		g.log.Warn("broke off the responses that were still open")

@@ -1,0 +1,33 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/sluice-gateway/sluice/internal/admin"
+)
+
+// tasks returns the admin routes that change something.
+func (g *Gateway) tasks() map[string]admin.Task {
+	return map[string]admin.Task{"/reload": g.reloadTask}
+}
+
+func (g *Gateway) token() (string, error) {
+	token, err := g.settings().AdminToken.Read()
+	if err != nil {
+		g.log.Error("cannot read the admin token, so nobody may change anything", "error", err.Error())
+	}
+	return token, err
+}
+
+func (g *Gateway) reloadTask(context.Context, []string, func(string)) (report []string, err error) {
+	warnings, err := g.Reload()
+	for _, warning := range warnings {
+		report = append(report, "warning: "+warning)
+	}
+	if err != nil {
+		return report, admin.Failure{Status: http.StatusUnprocessableEntity, Err: fmt.Errorf("not reloaded:\n%w", err)}
+	}
+	return append(report, "reloaded"), nil
+}
