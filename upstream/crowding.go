@@ -20,6 +20,11 @@ const (
 	drainTime = time.Second
 	// widenAfter is how long a bound that a refusal has set holds unchanged.
 	widenAfter = 10 * time.Second
+	// A refusal of a lone request proves little if the upstream has passed a test
+	// before, and may be full of other clients' requests, or if it may be slow to
+	// end those that we gave up. Before a long pause it then gets further tests.
+	longPause  = 10 * time.Second
+	maxRetests = 3
 )
 
 // crowding tells two refusals apart that look the same. A provider that counts
@@ -29,11 +34,14 @@ const (
 // So when a refusal comes amid other requests, they are left to end, and one is
 // sent alone. If it passes, refusals from then on only lower how many may be
 // open. A quota goes on refusing however few they are, down to a request that
-// is alone, and a Retry-After to such a request is always obeyed.
+// is alone, and then its Retry-After is obeyed.
 type crowding struct {
 	room, lane narrowing // for all requests, and for searches
 	capped     bool      // the latest test passed
 	meantUntil time.Time // no test is made before, since one has failed
+	retests    int       // that have failed since one passed
+
+	checkRefused time.Time // when the check of a path's root was last refused
 
 	// While a Retry-After is being tested:
 	doubtUntil time.Time // when its pause would be over
@@ -82,7 +90,7 @@ func (c *crowding) admits(now time.Time, open, searches int, latency time.Durati
 	case !c.doubts(now):
 		return open == searches || open < c.room.width(now), time.Time{}
 	case open == searches:
-		next = c.lastEnd.Add(linger)
+		next = c.lastEnd.Add(linger << c.retests)
 	case open <= c.room.to/2:
 		next = c.refusedAt.Add(drainTime)
 	default:
@@ -116,18 +124,23 @@ func (c *crowding) lingeringAt(t time.Time) int {
 	return c.lingering
 }
 
-func (c *crowding) pass() { c.capped, c.doubtUntil, c.test = true, time.Time{}, nil }
+func (c *crowding) pass() { c.capped, c.retests, c.doubtUntil, c.test = true, 0, time.Time{}, nil }
 
 // means reports whether a Retry-After is to be obeyed. crowd is how many other
 // requests the upstream may have had from us, and shed whether searches have
 // just been ended to make room.
 func (c *crowding) means(now time.Time, slot *Slot, wait time.Duration, crowd int, shed bool) bool {
-	tested := slot == c.test && !shed
-	if tested || crowd == 0 && c.capped {
+	alone := crowd == 0 || slot == c.test && !shed
+	unsure := (c.capped || now.Sub(c.givenUp) < drainTime) && !now.Before(c.meantUntil)
+	if alone && unsure && wait >= longPause && c.retests < maxRetests {
+		c.retests, c.refusedAt, c.doubtUntil = c.retests+1, now, now.Add(min(wait, maxPause))
+		return false
+	}
+	if alone && (c.capped || slot == c.test) {
 		c.meantUntil = now.Add(rationedFor)
 	}
-	if crowd == 0 || now.Before(c.meantUntil) {
-		c.room, c.capped, c.doubtUntil, c.test = narrowing{}, false, time.Time{}, nil
+	if alone || now.Before(c.meantUntil) {
+		c.room, c.capped, c.retests, c.doubtUntil, c.test = narrowing{}, false, 0, time.Time{}, nil
 		return true
 	}
 	c.room.lower(now, crowd)
@@ -168,7 +181,7 @@ func (s *Slot) refused(now time.Time, err error) error {
 func (s *LimitedStore) shedSearches(now time.Time, refused *Slot, keep int) bool {
 	var searches []*Slot
 	for slot := range s.open {
-		if slot != refused && slot.permit == nil && slot.cancel != nil {
+		if slot != refused && slot.permit == nil && slot.cancel != nil && slot.heard.IsZero() {
 			searches = append(searches, slot)
 		}
 	}

@@ -3,10 +3,11 @@ package upstream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
 )
 
 const (
@@ -17,7 +18,11 @@ const (
 	firstPatience = 250 * time.Millisecond
 )
 
-var errRootNotHeld = fmt.Errorf("%w (its root)", ErrNotHeld)
+// A rootAnswer is what the upstream said of a path's root. It stands for the
+// answer to the request for the path, which it ends.
+type rootAnswer struct{ error }
+
+func (e rootAnswer) Unwrap() error { return e.error }
 
 // promptness is how soon the headers come for what an upstream holds.
 type promptness struct{ mean, deviation time.Duration }
@@ -40,9 +45,21 @@ func (p *promptness) took(d time.Duration) {
 
 // watchRoot ends a held-only request for a path whose root the upstream lacks.
 // Kubo would search for half a minute, since it honours only-if-cached for a
-// bare CID alone. So if the headers are late, that is what it is asked for.
+// bare CID alone. So that is what it is asked for, beside the request, if the
+// headers are late. Where that has found no room, it is asked for first.
 func (s *Slot) watchRoot(root cid.Cid) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
+	store := s.store
+	store.mu.Lock()
+	first, rationed := time.Since(store.crowding.checkRefused) < rationedFor, store.budget.spacing() > 0
+	store.mu.Unlock()
+	if rationed && store.can.MaySearch != nil && store.can.MaySearch(true) {
+		return func() {} // it has never said "not held", so a request would be spent in vain
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), stuckAfter)
+	if first {
+		s.checkRoot(ctx, root)
+		return cancel
+	}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -73,20 +90,28 @@ func (s *Slot) awaitLateness(ctx context.Context) bool {
 	}
 }
 
+// checkRoot ends the request if the root is not held, or if the upstream has no
+// room for the question: a search would then take room that others need.
 func (s *Slot) checkRoot(ctx context.Context, root cid.Cid) {
 	store, asked := s.store, time.Now()
 	err := store.ask(ctx, root)
-	notHeld := errors.Is(err, ErrNotHeld)
-	if err != nil && !notHeld {
-		return
-	}
 	store.mu.Lock()
 	defer store.mu.Unlock()
-	store.promptness.took(time.Since(asked))
-	if asked.After(store.overtaker) {
-		store.overtaker = asked
+	refused, notHeld := is[*block.BusyError](err), errors.Is(err, ErrNotHeld)
+	if err == nil || notHeld {
+		store.promptness.took(time.Since(asked))
+		if asked.After(store.overtaker) {
+			store.overtaker = asked
+		}
 	}
-	if notHeld && s.heard.IsZero() {
-		s.cancel(errRootNotHeld)
+	if !s.heard.IsZero() || !refused && !notHeld {
+		return
 	}
+	if refused {
+		store.crowding.checkRefused = time.Now()
+		if !s.sent.IsZero() {
+			s.joined = max(s.joined, len(store.open)) // its own request was one of the crowd
+		}
+	}
+	s.cancel(rootAnswer{err})
 }

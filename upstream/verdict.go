@@ -55,7 +55,7 @@ func (s *Slot) end(ctx context.Context, r result) error {
 	store.budget.refund(now, r.err)
 	s.noteProof(r)
 	outcome, signal := s.judge(now, &r)
-	store.crowding.ended(now, s, outcome, abandoned)
+	store.crowding.ended(now, s, outcome, abandoned && !s.sent.IsZero())
 	s.free(now, signal)
 	if s.trial {
 		store.endTrial(!r.cancelled && !r.unsent)
@@ -81,7 +81,7 @@ func (s *Slot) examineCancelled(ctx context.Context, r result) result {
 			r.err = ErrStalled
 		}
 	}
-	r.cancelled = !errors.Is(r.err, errRootNotHeld)
+	r.cancelled = !is[rootAnswer](r.err)
 	return r
 }
 

@@ -1,0 +1,59 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestACapLetsItsAmountThroughAndThenSaysHowLongToWait(t *testing.T) {
+	for name, c := range map[string]Cap{
+		"5/m": {Amount: 5, Per: time.Minute}, "5/h": {Amount: 5, Per: time.Hour}, "5/30d": {Amount: 5, Per: 30 * day},
+		"25B/d": {Amount: 25, Bytes: true, Per: day},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store := NewLimited(script(func(context.Context) error { return nil }), LimitedOptions{Caps: []Cap{c}})
+			for range 2 {
+				start := time.Now()
+				getMany(store, 5)
+				s := store.State()
+				if time.Since(start) > 0 || store.TryAcquire(Purpose{}) != nil || store.Remaining()[c] != 0 {
+					t.Fatalf("%s: five took %v, and left %v", name, time.Since(start), store.Remaining())
+				}
+				if s.Health != Up || !errors.Is(s.Cause, ErrSpent) || s.Wait != c.Per || c.String() != name {
+					t.Fatalf("%s, written %s: %+v", name, c, s)
+				}
+				time.Sleep(s.Wait)
+			}
+		})
+	}
+}
+
+func TestACapOnBytesASecondIsASpeed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := NewLimited(&fake{}, LimitedOptions{Caps: []Cap{{Amount: 500, Bytes: true, Per: time.Second}}})
+		var brought atomic.Int64
+		keepBusy(store, 50, 10*time.Second, func(error) {
+			if brought.Add(int64(len(hello))); store.State().Cause != nil {
+				t.Errorf("%+v", store.State())
+			}
+		})
+		if n := brought.Load(); n < 4000 || n > 5100 {
+			t.Errorf("%d bytes in 10 s", n)
+		}
+	})
+}
+
+func TestARefusedConnectionSpendsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := Cap{Amount: 5, Per: time.Hour}
+		store := NewLimited(&fake{err: syscall.ECONNREFUSED}, LimitedOptions{Fixed: 1, Caps: []Cap{c}})
+		if getMany(store, 20); store.Remaining()[c] != 5 {
+			t.Errorf("%v left", store.Remaining())
+		}
+	})
+}
