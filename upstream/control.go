@@ -65,8 +65,8 @@ func (c *control) due(now time.Time, err error, spacing time.Duration) bool {
 	switch kindOf(err) {
 	case denied, unfit: // the everyday miss, whose controls must not eat up a rate
 		return min(age, now.Sub(c.proved)) >= max(vouchFor, 20*spacing)
-	case rejected:
-		return min(age, now.Sub(c.proved)) >= vouchFor
+	case rejected: // a token expires between two requests, so a proof only saves a rationed one
+		return age >= vouchFor && (spacing == 0 || now.Sub(c.proved) >= vouchFor)
 	case gone: // an outage may begin just after a control has passed
 		if c.lost++; errors.Is(err, syscall.ECONNREFUSED) || c.lost > 1 && bits.OnesCount(uint(c.lost)) == 1 {
 			return true

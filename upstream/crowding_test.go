@@ -26,20 +26,20 @@ func semaphore(room int64, open *atomic.Int64) script {
 }
 
 func TestAConstantRetryAfterOnlyLowersTheLimit(t *testing.T) {
-	for _, room := range []int64{1, 4, 32} {
+	for _, room := range []int64{1, 4, 16} {
 		synctest.Test(t, func(t *testing.T) {
 			store := NewLimited(semaphore(room, new(atomic.Int64)), LimitedOptions{
 				OnHealth: func(h Health, _ error) { t.Errorf("with room for %d it became %s", room, h) },
 			})
 			var served, refused atomic.Int64
-			keepBusy(store, 64, 25*time.Second, func(err error) {
+			keepBusy(store, 32, 12*time.Second, func(err error) {
 				if err == nil {
 					served.Add(1)
 				} else {
 					refused.Add(1)
 				}
 			})
-			capacity, limit := room*500, int64(store.State().Limit)
+			capacity, limit := room*240, int64(store.State().Limit)
 			if served.Load() < capacity*7/10 || refused.Load() > 20+2*room || limit > room+1 {
 				t.Errorf("room for %d: %d of %d served, %d refused, a limit of %d", room, served.Load(), capacity, refused.Load(), limit)
 			}

@@ -76,7 +76,7 @@ func TestAnOutageIsOneEventThatEndsSoonAndCostsNoLimit(t *testing.T) {
 				return nil
 			}), LimitedOptions{Max: 20, OnHealth: func(Health, error) { changes, back = append(changes, store.State()), time.Now() }})
 
-			keepBusy(store, 30, c.length+1500*time.Millisecond, func(err error) {
+			keepBusy(store, 30, c.length+c.noticed+230*time.Millisecond, func(err error) {
 				if err != nil && !errors.Is(err, ErrDown) {
 					t.Errorf("got %v", err)
 				}

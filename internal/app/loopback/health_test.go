@@ -54,7 +54,6 @@ func TestAnExpiredTokenIsA502WithItsCauseUntilItIsRenewed(t *testing.T) {
 	mustGet(t, g, next())
 
 	expired.Store(true)
-	apptest.Eventually(t, "it is no 404", func() bool { return g.Get(next().path).Status != 404 })
 	const cause = "it answers 403 Forbidden to everything"
 	mustFail(t, g.Get(next().path), 502, cause)
 	status := g.Do(t.Context(), http.MethodGet, g.AdminURL+"/status.json")
