@@ -1,13 +1,17 @@
 // Package limiter bounds how many requests are in flight, either at a fixed
 // number or at one that follows what the other side can take, the way TCP BBR
 // sizes its window. An adaptive limit bounds the bytes in flight as well, if it
-// is told the sizes of answers. It never reads a clock or starts a goroutine:
-// every call is told the time.
+// is told the sizes of answers.
+//
+// A [Transport] limits an HTTP client, and [Limiter.Acquire] any other work.
+// Apart from those two, nothing here reads a clock or starts a goroutine: every
+// call is told the time.
 //
 // The idea of a BBR-style limit around a store comes from desync.
 package limiter
 
 import (
+	"container/list"
 	"sync"
 	"time"
 )
@@ -66,6 +70,7 @@ type Limiter struct {
 	hints    hints
 	model    *model // nil for a fixed limit
 	onChange func(Change)
+	waiting  list.List // a chan *Permit for each call of Acquire
 }
 
 // NewFixed returns a Limiter that always allows n requests, and at least one.
@@ -116,6 +121,10 @@ func (l *Limiter) TryAcquire(now time.Time) *Permit { return l.TryAcquireFor(now
 func (l *Limiter) TryAcquireFor(now time.Time, size int64) *Permit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.tryAcquire(now, size)
+}
+
+func (l *Limiter) tryAcquire(now time.Time, size int64) *Permit {
 	hint := min(max(size, 0), maxSize)
 	expected := l.hints.correct(hint)
 	if l.inFlight >= l.limit || !l.path.admits(expected, l.limit) {

@@ -77,6 +77,7 @@ func (p *Permit) Expect(size int64) {
 	p.stated = size
 	p.load.bytes += float64(size) - p.size
 	p.resize(float64(size))
+	l.serveWaiting()
 }
 
 // Release frees the slot. Calls after the first do nothing.
@@ -100,6 +101,7 @@ func (p *Permit) Release(now time.Time, outcome Outcome) {
 	if p.begun {
 		l.begun--
 	}
+	l.serveWaiting()
 }
 
 func (p *Permit) startClock(now time.Time, underWay int) {
