@@ -110,9 +110,10 @@ func (r *request) serve() time.Duration {
 // answer sends the body, a congestion window each round trip.
 func (r *request) answer(done func()) {
 	n, from := min(r.size-r.got, r.conn.window), r.now
+	overflows := r.linkFree-r.now > r.rtt // a buffer holds a round trip's worth
 	r.cross(n, func() {
 		if r.tcp {
-			r.conn.acknowledged(n, r.random.Float64() > math.Pow(1-r.loss, float64(n)/packet))
+			r.conn.acknowledged(n, overflows || r.random.Float64() > math.Pow(1-r.loss, float64(n)/packet))
 		}
 		if r.got == r.size || r.ended {
 			done()
