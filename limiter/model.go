@@ -151,8 +151,9 @@ func (m *model) start(limit int, s sample) (int, Reason) {
 	}
 	// If so little queued, the first window may have too. On a shared link the
 	// first can be lucky, and a limiter that then kept out of this probe would
-	// spoil it for the others.
-	if queued && limit <= leap*initialLimit {
+	// spoil it for the others. Answers that still begin promptly were slowed by
+	// their own connections, not by a queue.
+	if queued && limit <= leap*initialLimit && !m.prompt(s) {
 		m.probeEarly(m.began)
 	}
 	m.phase = cruising
@@ -200,6 +201,9 @@ func (m *model) room(limit int) float64 {
 func (m *model) pipe() amount { return m.throughput().times(max(m.base.latency, minBase)) }
 
 func (m *model) rise(s sample) float64 { return s.latency / max(m.base.latency, minBase) }
+
+// prompt reports whether answers began about as soon as ever.
+func (m *model) prompt(s sample) bool { return s.wait < slower*m.base.wait }
 
 func (m *model) latest() sample { return m.history[len(m.history)-1] }
 

@@ -25,9 +25,9 @@ const (
 	// keeps them cheap where that takes seconds. It leaves out the body, or a
 	// limiter would stay away just when a crowded link has spoilt its base.
 	probeRarity = 60
-	// probeHold is how many latencies such a probe lasts at least: long enough
-	// for everybody's queue to drain.
-	probeHold = 3
+	// probeHold is how many ordinary latencies such a probe lasts once its own
+	// queue has drained: long enough for everybody's to.
+	probeHold = 2
 )
 
 // A prober is the part of a model that renews the base latency. Under load, a
@@ -69,10 +69,13 @@ func (m *model) probeOnTime(now time.Time, limit int, inFlight amount) bool {
 	if 2*inFlight.requests < float64(limit) && inFlight.bytes <= m.pipe().bytes {
 		return false
 	}
-	m.holdUntil = now.Add(time.Duration(probeHold * m.latest().latency * float64(time.Second)))
+	drain := m.latest().latency
+	hold := drain + probeHold*min(drain, gain*max(m.base.latency, minBase))
+	m.holdUntil = now.Add(time.Duration(hold * float64(time.Second)))
 	if m.phase == probing {
 		return false
 	}
+	m.rebase(m.latest())
 	m.lowest = timing{}
 	if inDoubt { // others may not be probing, and their queue is no new base
 		m.lowest = m.base
@@ -88,17 +91,23 @@ func (m *model) outdates(s sample) bool {
 		return false
 	case s.size > max(outgrown*m.base.size, smallAnswer):
 		return rise > slower
-	case s.wait < slower*m.base.wait:
+	case m.prompt(s):
 		return m.phase == cruising && rise > promptRise
 	default:
 		return m.phase == cruising && rise > probeRise
 	}
 }
 
-// probeAfresh forgets the pipe, and probes from a guess at the new one: that a
-// queue has stretched the answers as much as it has the wait for them.
-func (m *model) probeAfresh(limit int, s sample) int {
+// rebase guesses the base that a probe will find: a queue has stretched the
+// answers as much as it has the wait for them, and the rest is here to stay, as
+// when loss has slowed each connection. A probe that goes too low idles the path.
+func (m *model) rebase(s sample) {
 	m.base.latency = max(m.base.latency, s.latency*min(m.base.wait/s.wait, 1))
+}
+
+// probeAfresh forgets the pipe, and probes for the new one.
+func (m *model) probeAfresh(limit int, s sample) int {
+	m.rebase(s)
 	m.history, m.lowest = []sample{s}, timing{}
 	return m.probe(limit)
 }
