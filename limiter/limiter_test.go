@@ -3,6 +3,7 @@ package limiter_test
 import (
 	"flag"
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
@@ -72,16 +73,22 @@ func TestEveryChangeIsReportedAndWithinBounds(t *testing.T) {
 			}
 			reported = c.To
 		}})
+		sizes := rapid.SliceOfN(rapid.SampledFrom([]int64{-1, 0, 1, kib, 1 << 20, 1 << 25, math.MaxInt64}), 1, 4).Draw(t, "sizes")
 		now := time.Unix(0, 0)
 		var held []*limiter.Permit
 		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 5000), 300, 600).Draw(t, "steps") {
-			for p := l.TryAcquire(now); p != nil; p = l.TryAcquire(now) {
+			size := sizes[step%len(sizes)]
+			for p := l.TryAcquireFor(now, size); p != nil; p = l.TryAcquireFor(now, size) {
 				held = append(held, p)
 			}
+			if len(held) == 0 {
+				t.Fatalf("nothing is in flight, and yet there is no room for %d bytes", size)
+			}
+			held[step%len(held)].Expect(sizes[step/8%len(sizes)])
 			now = now.Add(time.Duration(step) * 10 * time.Microsecond)
 			outcome := limiter.Succeeded
 			if step%7 == 6 {
-				outcome = limiter.Outcome(step % 4)
+				outcome = limiter.Outcome(step % 5)
 			}
 			held[0].Release(now, outcome)
 			held = held[1:]

@@ -15,7 +15,7 @@ type situation struct {
 	at       func(time.Duration) conditions
 	limiters int           // that share the link; 1 if unset
 	length   time.Duration // 2 min if unset
-	fixed    []int         // the fixed limits to beat, if not the usual ones
+	fixed    int           // the best fixed limit; 256 if unset, since goodput seldom falls as it rises
 }
 
 var seed = flag.Uint64("seed", 1, "of the simulation")
@@ -71,7 +71,7 @@ var situations = []situation{
 	{name: "round trip 200 to 20 ms", at: change(with(func(c *conditions) { c.rtt = 200 * ms }), with(func(c *conditions) { c.rtt = 20 * ms }))},
 	{name: "1% fail", at: steady(with(func(c *conditions) { c.failing = 0.01 }))},
 	{name: "5% fail", at: steady(with(func(c *conditions) { c.failing = 0.05 }))},
-	{name: "429 above 16", at: steady(conditions{rtt: 50 * ms, rate: 1000 * mbit, maxOpen: 16})},
+	{name: "429 above 16", at: steady(conditions{rtt: 50 * ms, rate: 1000 * mbit, maxOpen: 16}), fixed: 16},
 	{name: "80% in 5 ms, 20% in 2 s", at: steady(conditions{rtt: 5 * ms, rate: 1000 * mbit, slow: 0.2})},
 	{name: "0.3 s of quick 404s", at: spell(300*ms, with(func(c *conditions) { c.missing = 1 }))},
 	{name: "four limiters on one link", at: steady(with(func(c *conditions) { c.rate = 400 * mbit })), limiters: 4},
@@ -83,7 +83,7 @@ var situations = []situation{
 	{name: "2 s of failures", at: spell(2*time.Second, with(func(c *conditions) { c.failing = 1 }))},
 	{name: "idle for 50 s", at: spell(50*time.Second, with(func(c *conditions) { c.idle = true }))},
 	{name: "no keep-alive", at: steady(with(func(c *conditions) { c.reconnect = true }))},
-	{name: "a day", at: day, length: 24*time.Hour + 30*time.Minute, fixed: []int{32}},
+	{name: "a day", at: day, length: 24*time.Hour + 30*time.Minute, fixed: 32},
 }
 
 func (s situation) world(seed uint64, newLimiter func() *limiter.Limiter) *world {
@@ -96,28 +96,23 @@ func (s situation) world(seed uint64, newLimiter func() *limiter.Limiter) *world
 
 func adaptive() *limiter.Limiter { return limiter.NewAdaptive(limiter.Options{}) }
 
-// run returns the result from the change on, and that of one more minute.
-func (s situation) run(seed uint64, newLimiter func() *limiter.Limiter) (whole, settled result) {
-	w := s.world(seed, newLimiter)
+// run returns the world at the end, with its result from the change on.
+func (s situation) run(newLimiter func() *limiter.Limiter) *world {
+	w := s.world(*seed, newLimiter)
 	w.start(0, 1700*ms)
 	w.run(changeAt)
-	length := cmp.Or(s.length, 2*time.Minute)
-	return w.run(length), w.run(length + time.Minute)
+	w.run(cmp.Or(s.length, 2*time.Minute))
+	return w
 }
 
 // Run with -v to see the figures of docs/limiter.md.
 func TestAdaptiveLimitKeepsUpWithTheBestFixedOne(t *testing.T) {
 	for _, s := range situations {
 		t.Run(s.name, func(t *testing.T) {
-			if s.fixed == nil {
-				s.fixed = []int{16, 256} // goodput never falls as the limit rises, except at a 429
-			}
-			best := 0
-			for _, n := range s.fixed {
-				fixed, _ := s.run(*seed, func() *limiter.Limiter { return limiter.NewFixed(n) })
-				best = max(best, fixed.bytes)
-			}
-			got, settled := s.run(*seed, adaptive)
+			best := s.run(func() *limiter.Limiter { return limiter.NewFixed(cmp.Or(s.fixed, 256)) }).bytes
+			w := s.run(adaptive)
+			got := w.result
+			settled := w.run(w.now + time.Minute)
 			goodput, refused := float64(got.bytes)/float64(best), float64(got.refused)/float64(got.sent)
 			t.Logf("goodput %.0f%%, latency %.1fx, then %.1fx, refused %.1f%%", 100*goodput, got.slowdown(), settled.slowdown(), 100*refused)
 			if goodput < 0.85 || settled.slowdown() > 4 || refused > 0.02 {

@@ -23,8 +23,8 @@ type conditions struct {
 	tcp  bool    // a connection takes a round trip to open, and starts slowly
 	loss float64 // share of packets, with tcp
 
-	workers   int           // that each take work over a request, if set
-	work      time.Duration //
+	work      time.Duration // that the server spends on a request
+	workers   int           // that share it; any number if unset
 	failing   float64       // share of requests
 	missing   float64
 	slow      float64 // share of requests that take 2 s more
@@ -58,13 +58,16 @@ type world struct {
 
 type result struct {
 	bytes, sent, refused int
-	answers, highest     int           // good answers, and the highest limit
-	latency, unloaded    time.Duration // sums over good answers
-	large                struct{ latency, unloaded time.Duration }
+	answers, highest     int             // good answers, and the highest limit
+	times                                // of good answers
+	large                times           // of those above 1 KiB
 	waits                []time.Duration // of visitors, for a slot
 }
 
-func (r result) slowdown() float64 { return float64(r.latency) / float64(r.unloaded) }
+// times sums how long answers took, and how long each would have taken alone.
+type times struct{ latency, unloaded time.Duration }
+
+func (t times) slowdown() float64 { return float64(t.latency) / float64(t.unloaded) }
 
 // wait returns the time within which this share of the visitors had a slot.
 func (r result) wait(share float64) time.Duration {
