@@ -128,9 +128,11 @@ func (m *model) probed(now time.Time, limit int, s sample) (int, Reason) {
 		m.lowest = s.timing
 	}
 	m.base = m.lowest
-	// Bytes come in whole answers, so their load is known only to within one.
-	pipe, alone := m.pipe(), s.load.bytes < 1.5*s.size || m.allowed < s.size
-	pathQueued := pipe.bytes < probeRoom*s.load.bytes+s.size && !alone
+	// Bytes come in whole answers, so their load is known only to within one. Those
+	// that nobody foresaw are missing from it, but show in what arrived meanwhile.
+	pipe, load := m.pipe(), max(s.load.bytes, s.throughput.bytes*s.latency)
+	alone := s.load.bytes < 1.5*s.size || 2*m.allowed < s.size
+	pathQueued := pipe.bytes < probeRoom*load+s.size && !alone
 	lower := min(m.partOfPipe(0.5), limit)
 	if pathQueued || pipe.requests < probeRoom*float64(limit) && lower < limit {
 		m.allowed = min(m.allowed, pipe.bytes) / 2
