@@ -39,7 +39,7 @@ type Metrics struct {
 	queueWait map[string]prometheus.Observer
 	refused   *tally
 	reloads   reloads
-	broken    prometheus.Counter
+	broken    atomic.Uint64
 	state     atomic.Pointer[func() State]
 
 	mu        sync.Mutex
@@ -67,10 +67,10 @@ func New(version string) *Metrics {
 		Help:        "Always 1. The labels give the versions of the gateway and of Go.",
 		ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},
 	}).Set(1)
-	m.broken = auto.NewCounter(prometheus.CounterOpts{
+	auto.NewCounterFunc(prometheus.CounterOpts{
 		Name: "gateway_broken_transfers_total",
 		Help: "Responses cut off by a failure after their first byte.",
-	})
+	}, func() float64 { return float64(m.broken.Load()) })
 	waits := auto.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "gateway_queue_wait_seconds",
 		Help:    "Time that actions waited in the queue.",
@@ -104,4 +104,4 @@ func (m *Metrics) QueueWait(kind string, d time.Duration) {
 func (m *Metrics) Refused(reason string) { m.refused.add(reason) }
 
 // Broken counts a response that was cut off after its first byte.
-func (m *Metrics) Broken() { m.broken.Inc() }
+func (m *Metrics) Broken() { m.broken.Add(1) }

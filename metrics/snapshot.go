@@ -14,6 +14,8 @@ type Snapshot struct {
 	Responses     map[int]uint64
 	Refusals      map[string]uint64
 	ResponseBytes uint64
+	// Broken counts the responses that were cut off after their first byte.
+	Broken uint64
 }
 
 // UpstreamTotals is what an Upstream has recorded.
@@ -37,7 +39,7 @@ type LimitChange struct {
 
 // Snapshot returns the figures that a status page needs.
 func (m *Metrics) Snapshot() Snapshot {
-	s := Snapshot{State: m.readState(), Upstreams: map[string]UpstreamTotals{}, Refusals: m.refused.read()}
+	s := Snapshot{State: m.readState(), Upstreams: map[string]UpstreamTotals{}, Refusals: m.refused.read(), Broken: m.broken.Load()}
 	s.Responses, s.ResponseBytes = m.responses.totals()
 	for name, u := range m.allUpstreams() {
 		s.Upstreams[name] = u.totals()

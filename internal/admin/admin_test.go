@@ -3,6 +3,7 @@ package admin
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"net/http"
 	"net/http/httptest"
@@ -24,7 +25,8 @@ func start(t *testing.T, upstreams ...metrics.UpstreamState) (*Admin, *metrics.M
 	m.Watch(func() metrics.State {
 		return metrics.State{
 			Upstreams: upstreams, Queued: map[string]int{"new": 2, "follow_up": 1, "read_ahead": 50},
-			Caches: []metrics.CacheState{{Tier: "memory", Hits: 3, Misses: 1, Bytes: 1 << 20, Capacity: 256 << 20}},
+			Clients: []metrics.ClientState{{Name: "<i>tenant</i>", Responses: 7, Queued: 12}},
+			Caches:  []metrics.CacheState{{Tier: "memory", Hits: 3, Misses: 1, Bytes: 1 << 20, Capacity: 256 << 20}},
 		}
 	})
 	a := New(Options{Metrics: m, Version: "1.2.3"})
@@ -76,14 +78,15 @@ func TestSamplesHoldTheRatesOfTheirOwnSecond(t *testing.T) {
 			m.Response(status, "file", 0, 100)
 		}
 		m.Refused("overload")
+		m.Broken()
 		m.Upstream("a").Request("ok", 1000, 10*time.Millisecond)
 		m.Upstream("a").Request("ok", 1000, 30*time.Millisecond)
 		time.Sleep(2500 * time.Millisecond)
 
 		got, _ := json.Marshal(readStatus(t, a, "").Samples)
-		want := `[{"time":946684801000,"served":2,"failed":1,"bytes":500,"queued":3,"refusals":{"overload":1},` +
+		want := `[{"time":946684801000,"served":2,"failed":1,"broken":1,"bytes":500,"queued":3,"refusals":{"overload":1},` +
 			`"upstreams":{"a":{"health":"up","limit":8,"in_flight":0,"bytes":2000,"latency_ms":20}}},` +
-			`{"time":946684802000,"served":0,"failed":0,"bytes":0,"queued":3,"refusals":{},` +
+			`{"time":946684802000,"served":0,"failed":0,"broken":0,"bytes":0,"queued":3,"refusals":{},` +
 			`"upstreams":{"a":{"health":"up","limit":8,"in_flight":0,"bytes":0}}}]`
 		if string(got) != want {
 			t.Errorf("\n got %s\nwant %s", got, want)
@@ -106,28 +109,62 @@ func TestHistoryIsBoundedAndSentOnlyOnce(t *testing.T) {
 	})
 }
 
+// operator selects text on the status page, has the gateway overloaded, and notes what it sees.
+const operator = `const $ = (selector) => document.querySelector(selector), notes = [];
+const wait = () => new Promise((resolve) => setTimeout(resolve, 2500));
+const note = () => notes.push($("#verdict strong").textContent, $("#paused").checkVisibility() ? "paused" : "live", getSelection().isCollapsed);
+await wait();
+note();
+getSelection().selectAllChildren($("h3"));
+await fetch("/overload");
+await wait();
+note();
+$("#paused button").click();
+await wait();
+note();
+document.title = notes.join(" ");`
+
 func TestStatusPageExplainsItselfInChromium(t *testing.T) {
 	testbed.Program(t, "chromium")
 	const name = "<i>R&D</i>"
 	a, m := start(t,
 		metrics.UpstreamState{Name: name, Adaptive: true, Limit: 20, InFlight: 17, Health: "up"},
-		metrics.UpstreamState{Name: "spare", Limit: 4, Health: "down"})
-	a.Close() // the test takes the only sample
+		metrics.UpstreamState{Name: "spare", Limit: 4, Health: "distrusted", Cause: "it answered 500"})
+	a.Close() // the test takes the samples
 	before := m.Snapshot()
-	m.Upstream(name).LimitChanged(40, 20, "strain")
-	m.Upstream(name).Request("ok", 3<<20, 42*time.Millisecond)
-	m.Refused("queue_full")
-	a.history.add(sampleBetween(before, m.Snapshot(), time.Now(), time.Second))
-	server := httptest.NewServer(a)
+	m.Broken()
+	a.history.add(sampleBetween(before, m.Snapshot(), time.Now().Add(-time.Second), time.Second))
+
+	mux := http.NewServeMux()
+	mux.Handle("/", a)
+	mux.HandleFunc("/{$}", func(w http.ResponseWriter, _ *http.Request) {
+		page := get(a, "/")
+		maps.Copy(w.Header(), page.Header())
+		w.Header().Del("Content-Length")
+		fmt.Fprint(w, page.Body, `<script type="module" src="operator.js"></script>`)
+	})
+	mux.HandleFunc("/operator.js", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/javascript")
+		fmt.Fprint(w, operator)
+	})
+	mux.HandleFunc("/overload", func(http.ResponseWriter, *http.Request) {
+		m.Upstream(name).LimitChanged(40, 20, "strain")
+		m.Upstream(name).Request("ok", 3<<20, 42*time.Millisecond)
+		m.Refused("queue_full")
+		a.history.add(sampleBetween(before, m.Snapshot(), time.Now(), time.Second))
+	})
+	server := httptest.NewServer(mux)
 	defer server.Close()
 
-	dom, err := testbed.Chromium(server.URL, testbed.ChromiumOptions{Wait: 2 * time.Second})
+	dom, err := testbed.Chromium(server.URL, testbed.ChromiumOptions{Wait: 8 * time.Second})
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []string{
-		"<h3>&lt;i&gt;R&amp;D&lt;/i&gt;</h3>", "<b>17</b>", "3 MiB/s", "42 ms", `<path class="line ink" d="M100.00,33.33`,
-		"40 → 20", "Halved after failures", "Turning requests away.", "GATEWAY_QUEUE_DEPTH", "spare is down.",
+		"<h3>&lt;i&gt;R&amp;D&lt;/i&gt;</h3>", "<b>17</b>", "3 MiB/s", "42 ms", ` 100.00,33.33"`,
+		"<title>Transfers are breaking off. live true Turning requests away. paused false Turning requests away. live true</title>",
+		"&lt;i&gt;tenant&lt;/i&gt;", "7 open, 12 queued",
+		"40 → 20", "Halved after failures", "Turning requests away.", "GATEWAY_QUEUE_DEPTH", "spare is distrusted: it answered 500.",
 		"this limit is fixed", "1 MiB of 256 MiB", "75% hits",
 	} {
 		if !strings.Contains(dom, want) {

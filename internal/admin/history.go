@@ -21,6 +21,7 @@ type sample struct {
 	Time      int64                     `json:"time"` // Unix milliseconds
 	Served    float64                   `json:"served"`
 	Failed    float64                   `json:"failed"`
+	Broken    float64                   `json:"broken"`
 	Bytes     float64                   `json:"bytes"`
 	Queued    int                       `json:"queued"` // without read-ahead
 	Refusals  map[string]float64        `json:"refusals"`
@@ -98,6 +99,7 @@ func sampleBetween(before, after metrics.Snapshot, now time.Time, elapsed time.D
 		Time:      now.UnixMilli(),
 		Served:    rate(responses(before, served), responses(after, served)),
 		Failed:    rate(responses(before, failed), responses(after, failed)),
+		Broken:    rate(before.Broken, after.Broken),
 		Bytes:     rate(before.ResponseBytes, after.ResponseBytes),
 		Queued:    after.State.Queued["new"] + after.State.Queued["follow_up"],
 		Refusals:  map[string]float64{},

@@ -6,6 +6,7 @@ import * as say from "./words.js";
 const longestSpan = 180_000; // as much as the gateway keeps
 const shortestSpan = 30_000;
 const changesShown = 5;
+const brokenSamples = 30; // transfers break one by one, and a warning of three seconds would be missed
 
 const $ = (id) => document.getElementById(id);
 const sum = (values) => values.reduce((a, b) => a + b, 0);
@@ -24,7 +25,9 @@ function refusalRates(samples) {
 
 function verdict(status, samples) {
   const troubled = status.upstreams.filter((u) => u.health !== "up");
-  const trouble = troubled.slice(0, 3).map((u) => `${u.name} is ${u.health}.`).join(" ");
+  const hampered = status.upstreams.filter((u) => u.health !== "up" || u.cause);
+  const trouble = hampered.slice(0, 3).map(say.trouble).join(" ");
+  const broken = Math.round(sum(samples.slice(-brokenSamples).map((sample) => sample.broken)));
   const [worst] = [...refusalRates(samples)].sort((a, b) => b[1] - a[1]);
   if (!status.ready) return ["warn", "Not ready.", "The gateway is starting, or finishing its open responses."];
   if (troubled.length > 0 && troubled.length === status.upstreams.length) {
@@ -34,8 +37,12 @@ function verdict(status, samples) {
   if (samples.slice(-3).some((sample) => sample.failed > 0)) {
     return ["warn", "Some requests are failing.", trouble || "Upstreams gave no good answer for them in time."];
   }
-  if (trouble) return ["warn", "Serving from the other upstreams.", trouble];
-  return ["good", "All is well.", "No upstream is in trouble, and nothing is being refused."];
+  if (broken > 0) {
+    const why = trouble || "The log gives the reasons, as “transfer broken”.";
+    return ["warn", "Transfers are breaking off.", `${say.whole(broken)} in the last ${brokenSamples} s. ${why}`];
+  }
+  if (trouble) return ["warn", troubled.length > 0 ? "Serving from the other upstreams." : "An upstream is held back.", trouble];
+  return ["good", "All is well.", "No upstream is in trouble, and nothing is being refused or broken off."];
 }
 
 function showVerdict(tone, headline, detail) {
@@ -56,6 +63,7 @@ function overview(view) {
       series: [
         { label: "Refused", tone: "warn", value: refused },
         { label: "Failed", tone: "bad", value: (s) => s.failed },
+        { label: "Broken", tone: "second", value: (s) => s.broken },
       ],
     },
   ].map((options) => el("div", "card", plot(view, options)));
@@ -147,6 +155,15 @@ function refusals(status, samples) {
   return [...rows, el("p", "muted", note)];
 }
 
+function clients(status) {
+  const all = status.clients ?? [];
+  const rows = all.map((client) =>
+    row(el("bdi", "", client.name), `${say.whole(client.responses)} open, ${say.whole(client.queued)} queued`,
+      meter(client.responses, Math.max(status.open_responses, client.responses, 1))));
+  const note = rows.length > 0 ? "Open responses, and the blocks that they wait for." : "No client is waiting for an upstream.";
+  return [...rows, el("p", "muted", note)];
+}
+
 function caches(status) {
   const filled = (label, used, capacity, ...below) => capacity > 0
     ? row(label, `${say.bytes(used)} of ${say.bytes(capacity)}`, meter(used, capacity), ...below)
@@ -166,13 +183,13 @@ function render(status, samples) {
   const cards = status.upstreams.map((upstream) => upstreamCard(upstream, view, status.now));
   if (cards.length === 0) cards.push(el("p", "card muted", "None at the moment. Providers appear here when a router names them."));
 
-  showVerdict(...verdict(status, samples));
   $("about").textContent = `${status.version} · up ${say.duration(status.now - status.started)}`;
   $("span").textContent = `plots show the last ${say.duration(span + 1000)}`;
   $("overview").replaceChildren(...overview(view));
   $("upstreams").replaceChildren(...cards);
   $("queue").replaceChildren(...queue(status));
   $("refusals").replaceChildren(...refusals(status, samples));
+  $("clients").replaceChildren(...clients(status));
   $("caches").replaceChildren(...caches(status));
 }
 
@@ -185,6 +202,8 @@ async function load(since) {
   }
 }
 
+$("paused").querySelector("button").onclick = () => getSelection().removeAllRanges();
+
 let samples = [];
 let started = 0;
 for (;;) {
@@ -194,8 +213,10 @@ for (;;) {
     const kept = status.started === started ? samples : []; // a restart begins a new history
     samples = [...kept, ...status.samples].filter((sample) => sample.time > status.now - longestSpan);
     started = status.started;
+    showVerdict(...verdict(status, samples));
     // Drawing again would take away the text that somebody is selecting.
-    if (getSelection().isCollapsed) render(status, samples);
+    $("paused").hidden = getSelection().isCollapsed;
+    if ($("paused").hidden) render(status, samples);
   } else {
     showVerdict("bad", "The gateway does not answer.", "These figures are the last that it gave. Trying again…");
   }

@@ -32,6 +32,9 @@ export const healths = {
   misdirected: { tone: "bad", text: "Something other than a gateway answers in its place." },
 };
 
+export const trouble = ({ name, health, cause }) =>
+  `${name}${health === "up" ? "" : ` is ${health}`}${cause ? `: ${cause}` : ""}.`;
+
 export const whole = (n) => Math.round(n).toLocaleString("en");
 
 const short = (n) => (n >= 10 || Number.isInteger(n) ? whole(n) : String(Number(n.toFixed(1))));
