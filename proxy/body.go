@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -18,6 +17,22 @@ import (
 type body struct {
 	size int64
 	read func(dag.Range) iter.Seq2[piece, error]
+	// peek returns what is at hand of a file's start. Other bodies have none.
+	peek func() []byte
+}
+
+// mediaType completes the type that a file's name gave. Start is as much of the
+// file's beginning as the response has read.
+func (b body) mediaType(named string, start []byte) string {
+	if b.peek == nil || !dependsOnStart(named) {
+		return named
+	}
+	if int64(len(start)) < min(b.size, sniffLength) {
+		if cached := b.peek(); len(cached) > len(start) {
+			start = cached
+		}
+	}
+	return fileType(named, start, b.size)
 }
 
 // A piece is some of a body's bytes, and the block that they lie in.
@@ -33,7 +48,7 @@ func (x *exchange) serveBytes(rep representation, data []byte) error {
 }
 
 func bodyOf(data []byte, from block.Block) body {
-	return body{int64(len(data)), func(r dag.Range) iter.Seq2[piece, error] {
+	return body{size: int64(len(data)), read: func(r dag.Range) iter.Seq2[piece, error] {
 		return func(yield func(piece, error) bool) { yield(piece{bytes: data[r.From : r.To+1], from: from}, nil) }
 	}}
 }
@@ -58,13 +73,11 @@ func (x *exchange) serveBody(rep representation, b body) error {
 }
 
 // serveRange sends the status only once the first bytes are in hand. If the
-// type must be guessed, it is from the start of the body, and only if the range
-// takes that in.
+// type must be guessed, it waits for enough of the body's start, provided that
+// the range begins there.
 func (x *exchange) serveRange(status int, rep representation, b body, r dag.Range) error {
 	begin := func(start []byte) {
-		if rep.contentType == "" && r.From == 0 {
-			rep.contentType = sniff(start)
-		}
+		rep.contentType = b.mediaType(rep.contentType, start)
 		x.describe(rep)
 		x.w.Header().Set("Content-Length", strconv.FormatInt(length(r), 10))
 		if status == http.StatusPartialContent {
@@ -90,7 +103,7 @@ func (x *exchange) serveRange(status int, rep representation, b body, r dag.Rang
 			return err
 		}
 		held, left = append(held, p), left-int64(len(p.bytes))
-		if x.status == 0 && sniffs {
+		if x.status == 0 && r.From == 0 && dependsOnStart(rep.contentType) {
 			start = append(start, p.sample(sniffLength-len(start))...)
 		}
 		if left == 0 {
@@ -140,7 +153,7 @@ func (x *exchange) writePieces(pieces []piece) error {
 }
 
 func (x *exchange) serveMultipart(rep representation, b body, ranges []dag.Range) error {
-	boundary, partType := rand.Text(), cmp.Or(rep.contentType, "application/octet-stream")
+	boundary, partType := rand.Text(), b.mediaType(rep.contentType, nil)
 	heads, tail := make([]string, len(ranges)), "\r\n--"+boundary+"--\r\n"
 	total := int64(len(tail))
 	for i, r := range ranges {

@@ -36,9 +36,6 @@ func (x *exchange) fileRepresentation(t *dag.Target, name string) representation
 	if rep.disposition == "attachment" {
 		rep.disposition = x.disposition(true, name)
 	}
-	if rep.contentType == "" && t.Node.NumLinks() == 0 {
-		rep.contentType = sniff(t.Node.Data)
-	}
 	return rep
 }
 
@@ -47,7 +44,8 @@ func (x *exchange) serveFile(t *dag.Target, rep representation) error {
 }
 
 func (x *exchange) fileBody(t *dag.Target) body {
-	return body{t.Node.Size, func(r dag.Range) iter.Seq2[piece, error] {
+	peek := func() []byte { return x.reader.Peek(t.Visit, sniffLength) }
+	return body{size: t.Node.Size, peek: peek, read: func(r dag.Range) iter.Seq2[piece, error] {
 		return func(yield func(piece, error) bool) {
 			if t.Node.Size == 0 {
 				r = dag.Whole

@@ -131,7 +131,6 @@ func TestContentTypeComesFromTheNameOrTheBytes(t *testing.T) {
 		w.ask(http.MethodHead, 200, path).has("Content-Type", want).has("Content-Length", "10021")
 	}
 	w.get(200, ipfs(page)+"?filename=a.css").has("Content-Type", "text/css; charset=utf-8")
-	w.get(206, ipfs(page), "Range: bytes=20-30").has("Content-Type", "")
 }
 
 func TestFileNamesStayTextInHeaders(t *testing.T) {
@@ -171,7 +170,7 @@ func TestHeadersFitTheDefaultBufferOfNginx(t *testing.T) {
 
 func TestHeadWalksNothingNeedless(t *testing.T) {
 	inBothWorlds(t, func(t *testing.T, w *world) {
-		file := w.File(testbed.Random(2, 80_000), testbed.Layout{Chunk: 4000})
+		file := w.File(testbed.Random(2, 80_000), testbed.Layout{Chunk: 4096})
 		dir := ipfs(w.Dir(entries{"a.mp4": file}))
 		for _, path := range []string{"/", "/a.mp4", "?format=car", "?format=tar", "/a.mp4?format=car", "/a.mp4?format=raw"} {
 			w.ask(http.MethodHead, 200, dir+path)

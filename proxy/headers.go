@@ -40,7 +40,7 @@ const (
 // A representation is what the headers say of a successful response.
 type representation struct {
 	etag        string
-	contentType string // empty if unknown
+	contentType string // empty until a file's bytes have given it
 	disposition string
 	roots       []cid.Cid
 	modified    time.Time
@@ -67,7 +67,6 @@ func (x *exchange) validators(rep representation) {
 func (x *exchange) describe(rep representation) {
 	x.validators(rep)
 	header := x.w.Header()
-	header["Content-Type"] = nil // which keeps net/http from guessing
 	room := maxVariableHeaders
 	optional := func(name, value string) {
 		if value != "" && len(value) <= room {
