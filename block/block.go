@@ -70,33 +70,49 @@ func Key(c cid.Cid) string {
 }
 
 // Check reports whether content can be verified against c: its hash must be
-// sha2-256, sha2-512, blake2b or blake3 with a digest of 20 to 128 bytes, or
-// inline content of at most 128 bytes. The error wraps ErrUnsafe.
+// one that Kubo accepts too, with a digest of 20 to 128 bytes, or inline content
+// of at most 128 bytes. The error wraps ErrUnsafe.
 func Check(c cid.Cid) error {
 	if !c.Defined() {
 		return fmt.Errorf("%w: it is empty", ErrUnsafe)
 	}
 	code, digest := split(Key(c))
-	longest := maxDigest
-	switch {
-	case code == multihash.IDENTITY:
+	if code == multihash.IDENTITY {
 		if len(digest) > maxInline {
 			return fmt.Errorf("%w: it holds %d bytes inline, and the limit is %d", ErrUnsafe, len(digest), maxInline)
 		}
 		return nil
-	case code == multihash.SHA2_256:
-		longest = sha256.Size
-	case code == multihash.SHA2_512:
-		longest = 64
-	case code >= multihash.BLAKE2B_MIN && code <= multihash.BLAKE2B_MAX:
-		longest = int(code-multihash.BLAKE2B_MIN) + 1
-	case code != multihash.BLAKE3:
-		return fmt.Errorf("%w: hash 0x%x is not sha2-256, sha2-512, blake2b or blake3", ErrUnsafe, code)
+	}
+	longest := longestDigest(code)
+	if longest == 0 {
+		return fmt.Errorf("%w: hash 0x%x is not supported", ErrUnsafe, code)
 	}
 	if len(digest) < minDigest || len(digest) > longest {
 		return fmt.Errorf("%w: a digest of %d bytes is too short or too long for its hash", ErrUnsafe, len(digest))
 	}
 	return nil
+}
+
+// longestDigest returns the bytes that a hash gives, or 0 if it is not accepted.
+func longestDigest(code uint64) int {
+	switch code {
+	case multihash.SHA1: // for Git's objects
+		return 20
+	case multihash.SHA3_224:
+		return 28
+	case multihash.SHA2_256, multihash.DBL_SHA2_256, multihash.SHA3_256, multihash.KECCAK_256, multihash.BLAKE2S_MAX:
+		return 32
+	case multihash.SHA3_384:
+		return 48
+	case multihash.SHA2_512, multihash.SHA3_512, multihash.KECCAK_512, multihash.SHAKE_256:
+		return 64
+	case multihash.BLAKE3:
+		return maxDigest
+	}
+	if code >= multihash.BLAKE2B_MIN && code <= multihash.BLAKE2B_MAX {
+		return int(code-multihash.BLAKE2B_MIN) + 1
+	}
+	return 0
 }
 
 func matches(key string, data []byte) bool {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/ipfs/boxo/verifcid"
 	"github.com/ipfs/go-cid"
 	"github.com/multiformats/go-multihash"
 
@@ -20,10 +21,20 @@ func sum(t testing.TB, data []byte, code uint64, length int) cid.Cid {
 	return cid.NewCidV1(cid.Raw, hash)
 }
 
-func TestEverySafeHashIsChecked(t *testing.T) {
+func TestEveryHashThatKuboAcceptsIsChecked(t *testing.T) {
 	data := []byte("some content")
-	for _, code := range []uint64{multihash.SHA2_256, multihash.SHA2_512, multihash.BLAKE2B_MIN + 31, multihash.BLAKE3, multihash.IDENTITY} {
-		c := sum(t, data, code, -1)
+	for code := range multihash.Codes {
+		hash, err := multihash.Sum(data, code, -1)
+		if err != nil {
+			continue // nor can Kubo compute it
+		}
+		c := cid.NewCidV1(cid.Raw, hash)
+		if verifcid.ValidateCid(verifcid.DefaultAllowlist, c) != nil {
+			if err := block.Check(c); !errors.Is(err, block.ErrUnsafe) {
+				t.Errorf("hash %#x, which Kubo refuses, gave %v", code, err)
+			}
+			continue
+		}
 		if b, err := block.New(c, data); err != nil || !bytes.Equal(b.Data(), data) {
 			t.Errorf("hash %#x: the right bytes gave %v", code, err)
 		}
@@ -37,7 +48,7 @@ func TestUnsafeCIDsAreRefusedEvenWithTheRightBytes(t *testing.T) {
 	data := make([]byte, 129)
 	overlong, _ := multihash.Encode(make([]byte, 40), multihash.SHA2_256)
 	for name, c := range map[string]cid.Cid{
-		"sha1":            sum(t, data, multihash.SHA1, -1),
+		"md5":             sum(t, data, multihash.MD5, -1),
 		"truncated":       sum(t, data, multihash.SHA2_256, 8),
 		"large inline":    sum(t, data, multihash.IDENTITY, -1),
 		"overlong digest": cid.NewCidV1(cid.Raw, overlong),

@@ -18,12 +18,11 @@ var emptyBlocks = func() map[string]cid.Cid {
 		"\xa0":                     cid.DagCBOR,
 		"{}":                       cid.DagJSON,
 	} {
-		for _, code := range []uint64{
-			multihash.IDENTITY, multihash.SHA2_256, multihash.SHA2_512, multihash.SHA3_256, multihash.BLAKE2B_MIN + 31, multihash.BLAKE3,
-		} {
-			hash, _ := multihash.Sum([]byte(data), code, -1) // all are built in
-			c := cid.NewCidV1(codec, hash)
-			blocks[block.Key(c)] = c
+		for code := range multihash.Codes {
+			hash, err := multihash.Sum([]byte(data), code, -1)
+			if c := cid.NewCidV1(codec, hash); err == nil && block.Check(c) == nil {
+				blocks[block.Key(c)] = c
+			}
 		}
 	}
 	return blocks
