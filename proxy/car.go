@@ -48,6 +48,9 @@ func (x *exchange) serveCAR(sel dag.Selection) error {
 	if err != nil {
 		return err
 	}
+	if err := dag.CheckCodec(t.CID); err != nil && plan.Scope == dag.ScopeAll {
+		return err // which HEAD, with no walk, would not meet
+	}
 	rep.roots = t.Roots
 
 	return x.stream(rep, func(w *bufio.Writer) error {

@@ -162,7 +162,7 @@ func (x *exchange) serveEntity(sel dag.Selection) error {
 		return err
 	case x.wantsJSONListing():
 		return x.serveJSONListing(t)
-	case t.Node.Kind == dag.Document:
+	case documentFormats[t.CID.Type()] != nil:
 		return x.serveDocument(t)
 	case x.choice.format == formatDagJSON || x.choice.format == formatDagCBOR:
 		return errWrongCodec(t.CID, x.choice.format)

@@ -169,6 +169,7 @@ func TestAnswersAreThoseOfKubo(t *testing.T) {
 			r.compare(t, http.MethodGet, root+"/absent")
 		})
 	}
+	t.Run("codecs", r.compareCodecs)
 	t.Run("fixtures", r.compareFixtures)
 }
 

@@ -3,6 +3,7 @@ package dag
 import (
 	"bytes"
 	"context"
+	"fmt"
 
 	"github.com/ipfs/go-cid"
 	"github.com/ipld/go-ipld-prime/codec"
@@ -30,6 +31,17 @@ var documentCodecs = map[uint64]codec.Decoder{
 	cid.DagJSON: dagjson.Decode,
 	CodecCBOR:   cbor.Decode,
 	CodecJSON:   json.Decode,
+	cid.DagJOSE: decodeJOSE,
+	cid.GitRaw:  decodeGit,
+}
+
+// CheckCodec returns an ErrUnsupported if c's block may have links that cannot
+// be read here.
+func CheckCodec(c cid.Cid) error {
+	if t := c.Type(); t == cid.Raw || t == cid.DagProtobuf || t == cid.Libp2pKey || documentCodecs[t] != nil {
+		return nil
+	}
+	return fmt.Errorf("%w: the links of %s, in codec 0x%x, cannot be read; ask for it with ?format=raw or dag-scope=block", ErrUnsupported, c, c.Type())
 }
 
 // parsing lets one block's worth of documents be parsed at a time, since a

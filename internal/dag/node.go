@@ -16,7 +16,7 @@ const (
 	Directory             // a UnixFS directory in one block
 	Shard                 // a block of a UnixFS directory that is a HAMT
 	Symlink
-	Document // JSON, CBOR, DAG-JSON or DAG-CBOR
+	Document // JSON, CBOR, DAG-JSON, DAG-CBOR, DAG-JOSE or a Git object
 )
 
 // A Node is a decoded block. It points into the block's bytes, and copies none.

@@ -126,6 +126,7 @@ func (r *Reader) step(ctx context.Context, v *Visit, sel Selection) (next *Visit
 			link, _ := v.Node.link(i)
 			return v.child(link, true, 0), 1, nil
 		}
+		return nil, 0, CheckCodec(v.CID)
 	case File, Symlink:
 	}
 	return nil, 0, nil

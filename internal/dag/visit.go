@@ -159,6 +159,7 @@ func (p Plan) check(v *Visit) error {
 	case n.flaw != nil:
 		return n.flaw
 	case !p.UnixFS && p.Scope == ScopeAll:
+		return CheckCodec(v.CID)
 	case v.Part && n.Kind != v.parent.Node.Kind:
 		return malformed(v.CID, "is not the kind of block that its parent needs")
 	case v.inFile() && n.Size != v.size:
