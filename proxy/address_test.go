@@ -3,6 +3,8 @@ package proxy_test
 import (
 	"strings"
 	"testing"
+
+	"github.com/sluice-gateway/sluice/internal/testbed"
 )
 
 func TestAPathThatCanMeanOneThingIsRedirected(t *testing.T) {
@@ -34,5 +36,16 @@ func TestRedirectsAreReadAsEditorsSaveThem(t *testing.T) {
 	for _, rules := range []string{"\ufeff/a /b\r\n", "\xff\xfe/\x00a\x00 \x00/\x00b\x00\r\x00\n\x00"} {
 		site := w.Dir(entries{"_redirects": w.text(rules)})
 		w.get(301, "/a", "Host: "+site.CID.String()+".ipfs.example.com").has("Location", "/b")
+	}
+}
+
+func TestARedirectUnderANameLastsNoLongerThanTheName(t *testing.T) {
+	content := testbed.NewContent()
+	site := content.Dir(entries{"folder": content.Dir(nil), "_redirects": text(content, "/old /new 301")})
+	w := startWorld(t, content, testbed.OriginOptions{}, "DNSLINK_MAP=example.com:"+ipfs(site))
+	for _, path := range []string{"/folder", "/old"} {
+		if got := w.get(301, path, "Host: example.com").Header.Get("Cache-Control"); !strings.HasPrefix(got, "public, max-age=") || got == immutable {
+			t.Errorf("%s: Cache-Control is %q", path, got)
+		}
 	}
 }

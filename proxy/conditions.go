@@ -10,9 +10,6 @@ import (
 // reports whether they have decided the answer.
 func (x *exchange) conditions(rep representation) (done bool, err error) {
 	header := x.r.Header
-	if x.address.name != "" { // it may now lead to another file, of any date
-		rep.modified = time.Time{}
-	}
 	failed := modifiedSince(header.Get("If-Unmodified-Since"), rep.modified) > 0
 	if tags := header["If-Match"]; tags != nil {
 		failed = !matchesAny(tags, rep.etag, true)
@@ -58,13 +55,12 @@ func matchesAny(lists []string, etag string, strong bool) bool {
 	return false
 }
 
-// rangeApplies evaluates If-Range. If it is stale, the whole body is sent. A
-// date says nothing of a name, which may now lead to another file of that date.
+// rangeApplies evaluates If-Range. If it is stale, the whole body is sent.
 func (x *exchange) rangeApplies(rep representation) bool {
 	condition := x.r.Header.Get("If-Range")
 	if condition == "" || condition == rep.etag {
 		return true
 	}
 	date, err := http.ParseTime(condition)
-	return err == nil && x.address.name == "" && date.Equal(rep.modified)
+	return err == nil && !rep.modified.IsZero() && date.Equal(rep.modified)
 }

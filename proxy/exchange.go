@@ -189,6 +189,9 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 func (x *exchange) redirect(status int, location string) error {
+	if x.address.name != "" && x.session != nil { // a browser would keep a 301 for ever
+		x.expireWithName()
+	}
 	x.w.Header().Set("Location", location)
 	x.w.Header()["Vary"] = varyAccept
 	return x.send(status, nil)

@@ -31,7 +31,11 @@ func (x *exchange) fileRepresentation(t *dag.Target, name string) representation
 		contentType: typeByName(cmp.Or(x.query.Get("filename"), name)),
 		disposition: x.disposition(false, ""),
 		roots:       t.Roots,
-		modified:    t.Node.ModTime,
+	}
+	// A name may next lead to another file of any date, which a cache in front
+	// would then confirm as unchanged.
+	if x.address.name == "" {
+		rep.modified = t.Node.ModTime
 	}
 	if rep.disposition == "attachment" {
 		rep.disposition = x.disposition(true, name)

@@ -113,7 +113,7 @@ func TestConditionalRequests(t *testing.T) {
 	dated := "/ipfs/" + w.Proto([]byte{0x08, 0x02, 0x12, 2, 'h', 'i', 0x42, 2, 0x08, 100}).String()
 	w.get(200, dated, "If-Modified-Since: "+earlier).has("Last-Modified", date)
 	w.get(304, dated, "If-Modified-Since: "+date)
-	startWorld(t, w.Content, testbed.OriginOptions{}, "DNSLINK_MAP=example.com:"+dated).get(200, "/ipns/example.com", "If-Modified-Since: "+date)
+	startWorld(t, w.Content, testbed.OriginOptions{}, "DNSLINK_MAP=example.com:"+dated).get(200, "/ipns/example.com", "If-Modified-Since: "+date).has("Last-Modified", "")
 	w.get(200, dated, "If-Modified-Since: "+date, `If-None-Match: "other"`)
 	w.get(412, dated, "If-Unmodified-Since: "+earlier)
 	w.get(206, dated, "If-Range: "+date, "Range: bytes=1-").is("i")

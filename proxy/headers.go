@@ -55,12 +55,17 @@ func (x *exchange) validators(rep representation) {
 	header["Etag"], header["Vary"] = []string{rep.etag}, varyAccept
 	switch {
 	case x.address.name != "":
-		header.Set("Cache-Control", "public, max-age="+strconv.Itoa(int(x.ttl.Round(time.Second).Seconds())))
+		x.expireWithName()
 	case rep.generated:
 		header.Set("Cache-Control", cacheGenerated)
 	default:
 		header.Set("Cache-Control", cacheForever)
 	}
+}
+
+// expireWithName lets an answer be kept for as long as the name that led to it.
+func (x *exchange) expireWithName() {
+	x.w.Header().Set("Cache-Control", "public, max-age="+strconv.Itoa(int(x.ttl.Round(time.Second).Seconds())))
 }
 
 // describe sets the headers of a success. Nothing may fail between it and begin.
