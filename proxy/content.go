@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ipfs/go-cid"
-
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/names"
@@ -110,14 +108,7 @@ func (x *exchange) open() (site dag.Selection, err error) {
 		CachedOnly: onlyIfCached(x.r), Interrupt: x.interrupt,
 	})
 	x.reader = dag.Reader{Source: x.session, Budget: x.opts.Budget, Client: client, OnWait: x.flush}
-	if x.rules != nil {
-		// Blocks are checked against the lists of the moment, so that a new
-		// entry ends a long download too.
-		x.reader.DeniesBlock = func(c cid.Cid) bool { return x.opts.Lists.Current().DeniesBlock(c) }
-		if x.rules.HasPathRules() || x.address.name != "" {
-			x.reader.DeniesPath = x.pathRules(site)
-		}
-	}
+	x.applyDenylists(site)
 	return site, nil
 }
 
@@ -130,25 +121,6 @@ func (h *Handler) resolver(r *http.Request) *names.Resolver {
 		return h.opts.Names.CachedOnly()
 	}
 	return h.opts.Names
-}
-
-func (x *exchange) checkName(name names.Name, path []string) error {
-	if x.rules.DeniesName(string(name), strings.Join(slices.Concat(path, x.address.segments), "/")) {
-		return fmt.Errorf("%w: /ipns/%s", dag.ErrDenied, name)
-	}
-	return nil
-}
-
-// pathRules returns the check for a path below a block. Below the site's root,
-// the rules for its name apply as well.
-func (x *exchange) pathRules(site dag.Selection) func(cid.Cid, string) bool {
-	name, prefix := string(x.address.name), strings.Join(append(slices.Clone(site.Path), ""), "/")
-	return func(root cid.Cid, path string) bool {
-		if below, ok := strings.CutPrefix(path, prefix); ok && name != "" && root == site.Root && x.rules.DeniesName(name, below) {
-			return true
-		}
-		return x.rules.DeniesPath(root, path)
-	}
 }
 
 // serveEntity serves what is at the end of a path as what it is.

@@ -153,3 +153,19 @@ func TestTrustlessOnlyServesWhatCanBeVerified(t *testing.T) {
 	}
 	w.get(406, "/ipns/example.com?format=car")
 }
+
+func TestADenylistCanAskFor451(t *testing.T) {
+	content := testbed.NewContent()
+	a, b, c, d := text(content, "a"), text(content, "b"), text(content, "c"), text(content, "d")
+	dir, folder := content.Dir(entries{"a": a, "p": text(content, "p")}), t.TempDir()
+	writeList(t, filepath.Join(folder, "court.deny"), "hints:", "  gateway_status: 451", "---",
+		ipfs(a), ipfs(b)+" gateway_status:410", ipfs(dir)+"/p", "/ipns/example.com")
+	writeList(t, filepath.Join(folder, "own.deny"), "hints: [other]", "---", ipfs(c), ipfs(d)+" case:7 gateway_status:451")
+	w := startWorld(t, content, testbed.OriginOptions{}, "DENYLIST="+folder)
+	for _, path := range []string{ipfs(a), ipfs(d), ipfs(dir) + "/a", ipfs(dir) + "/p", ipfs(dir) + "?format=tar", "/ipns/example.com/a"} {
+		w.get(451, path).says("denied for legal reasons")
+	}
+	w.get(451, ipfs(a), "Accept: text/html").says("legal reasons")
+	w.get(410, ipfs(b))
+	w.get(410, ipfs(c))
+}

@@ -18,10 +18,10 @@ type Reader struct {
 	Client string
 	// KeepsProof keeps the blocks on the way to a target, for Target.Proof.
 	KeepsProof bool
-	// DeniesBlock and DeniesPath, if set, forbid a block, and a path below a
-	// block. What is denied is not fetched.
-	DeniesBlock func(cid.Cid) bool
-	DeniesPath  func(root cid.Cid, path string) bool
+	// CheckBlock and CheckPath, if set, forbid a block, and a path below a block,
+	// with an ErrDenied. What is denied is not fetched.
+	CheckBlock func(cid.Cid) error
+	CheckPath  func(root cid.Cid, path string) error
 	// OnWait, if set, is called before a walk waits for the network.
 	OnWait func()
 
@@ -36,15 +36,18 @@ func (r *Reader) permit(v *Visit) error {
 	if err := block.Check(v.CID); err != nil {
 		return fmt.Errorf("%s: %w", v.CID, err)
 	}
-	if r.DeniesBlock != nil && r.DeniesBlock(v.CID) {
-		return fmt.Errorf("%w: %s", ErrDenied, v.CID)
+	if r.CheckBlock == nil {
+		return nil
+	}
+	if err := r.CheckBlock(v.CID); err != nil {
+		return fmt.Errorf("%w: %s", err, v.CID)
 	}
 	return nil
 }
 
 // permitPath checks a path below v, as seen from v and from each block above.
 func (r *Reader) permitPath(v *Visit, below []string) error {
-	if r.DeniesPath == nil {
+	if r.CheckPath == nil {
 		return nil
 	}
 	path := strings.Join(below, "/")
@@ -52,8 +55,8 @@ func (r *Reader) permitPath(v *Visit, below []string) error {
 		if v.Part {
 			continue
 		}
-		if r.DeniesPath(v.CID, path) {
-			return fmt.Errorf("%w: %q", ErrDenied, strings.TrimSuffix("/ipfs/"+v.CID.String()+"/"+path, "/"))
+		if err := r.CheckPath(v.CID, path); err != nil {
+			return fmt.Errorf("%w: %q", err, strings.TrimSuffix("/ipfs/"+v.CID.String()+"/"+path, "/"))
 		}
 		path = strings.TrimSuffix(v.Name+"/"+path, "/")
 	}

@@ -85,7 +85,7 @@ func TestWalkKeepsOrderAndGivesEverythingBackHoweverItEnds(t *testing.T) {
 			content.Delete(victim)
 			want, wantErr = want[:slices.Index(want, victim)], block.ErrNotFound
 		case "denied":
-			r.DeniesBlock = func(c cid.Cid) bool { return c == victim }
+			r.CheckBlock = func(c cid.Cid) error { return map[cid.Cid]error{victim: ErrDenied}[c] }
 			want, wantErr = want[:slices.Index(want, victim)], ErrDenied
 		}
 
@@ -112,7 +112,7 @@ func TestWalkKeepsOrderAndGivesEverythingBackHoweverItEnds(t *testing.T) {
 			if open, _, _ := source.counts(); open != 0 || r.Budget.Used() != 0 || len(r.Budget.claims.byClient) != 0 {
 				t.Fatalf("left over: %d wants, %d bytes, %d clients", open, r.Budget.Used(), len(r.Budget.claims.byClient))
 			}
-			if ending == "denied" && slices.ContainsFunc(source.wanted, r.DeniesBlock) {
+			if ending == "denied" && slices.ContainsFunc(source.wanted, func(c cid.Cid) bool { return r.CheckBlock(c) != nil }) {
 				t.Fatal("a denied block was fetched")
 			}
 		})

@@ -28,9 +28,11 @@ var emptyBlocks = func() map[string]cid.Cid {
 	return blocks
 }()
 
-func isEmptyBlock(at root) bool {
-	_, empty := emptyBlocks[at.name]
-	return empty
+func unlessEmpty(at root, v verdict) Denial {
+	if v.denies() && emptyBlocks[at.name].Defined() {
+		return Allowed
+	}
+	return v.denial()
 }
 
 // ignored returns the empty blocks that rules name in vain.

@@ -31,39 +31,47 @@ func newListReader(r io.Reader) *bufio.Reader {
 	return bufio.NewReaderSize(transform.NewReader(raw, textunicode.BOMOverride(transform.Nop)), maxHeader)
 }
 
-// skipHeader checks and consumes the YAML header, if there is one, and returns
-// the number of lines that it took.
-func skipHeader(r *bufio.Reader) (lines int, err error) {
+// A header is what matters of a denylist's YAML header.
+type header struct {
+	lines int
+	legal bool // its hints ask for the status 451
+}
+
+// readHeader checks and consumes the header, if there is one.
+func readHeader(r *bufio.Reader) (h header, err error) {
 	start, err := r.Peek(maxHeader)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return 0, err
+		return h, err
 	}
 	for offset := 0; offset < len(start); {
 		advance, line, _ := splitLines(start[offset:], true)
-		lines++
+		h.lines++
 		if trim(string(line)) == "---" {
-			if err := checkHeader(start[:offset]); err != nil {
-				return 0, fmt.Errorf("line %d: the header that ends here: %w", lines, err)
+			if h.legal, err = parseHeader(start[:offset]); err != nil {
+				return h, fmt.Errorf("line %d: the header that ends here: %w", h.lines, err)
 			}
 			_, err = r.Discard(offset + advance)
-			return lines, err
+			return h, err
 		}
 		offset += advance
 	}
-	return 0, nil
+	return header{}, nil
 }
 
-func checkHeader(text []byte) error {
-	var header struct {
-		Version string `yaml:"version"`
+func parseHeader(text []byte) (legal bool, err error) {
+	var fields struct {
+		Version string    `yaml:"version"`
+		Hints   yaml.Node `yaml:"hints"`
 	}
-	if err := yaml.Unmarshal(text, &header); err != nil {
-		return fmt.Errorf("not a YAML map: %.200q", err.Error())
+	if err := yaml.Unmarshal(text, &fields); err != nil {
+		return false, fmt.Errorf("not a YAML map: %.200q", err.Error())
 	}
-	if header.Version != "" && header.Version != "1" {
-		return fmt.Errorf("version %.20q is not supported, only 1 is", header.Version)
+	if fields.Version != "" && fields.Version != "1" {
+		return false, fmt.Errorf("version %.20q is not supported, only 1 is", fields.Version)
 	}
-	return nil
+	var hints map[string]yaml.Node
+	_ = fields.Hints.Decode(&hints) // hints of another shape are for somebody else
+	return hints[statusHint].Value == legalStatus, nil
 }
 
 // eachLine calls add for every line that is not empty or a comment, with its

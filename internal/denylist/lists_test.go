@@ -59,7 +59,7 @@ func (d *desk) wait() {
 func (d *desk) wantDenied(want string) {
 	d.Helper()
 	for _, name := range []string{"a", "b", "c"} {
-		if got := d.lists.Current().DeniesName(name, ""); got != strings.Contains(want, name) {
+		if got := d.lists.Current().OfName(name, "") != Allowed; got != strings.Contains(want, name) {
 			d.Fatalf("%s: denied is %v, want only %q denied", name, got, want)
 		}
 	}
@@ -72,7 +72,7 @@ func TestNoListsMeansNoRules(t *testing.T) {
 	}
 	for _, lists := range []*Lists{nil, opened} {
 		r, c := lists.Current(), cid.MustParse(v1)
-		if r != nil || r.DeniesBlock(c) || r.DeniesPath(c, "a") || r.DeniesName("a", "") || r.HasPathRules() ||
+		if r != nil || r.OfBlock(c) != Allowed || r.OfPath(c, "a") != Allowed || r.OfName("a", "") != Allowed || r.HasPathRules() ||
 			!r.AllowsRoot(c) || !r.AllowsName("a") || lists.Reload() != nil {
 			t.Error("there are rules")
 		}
@@ -126,7 +126,7 @@ func TestEveryWayOfChangingAFileIsNoticed(t *testing.T) {
 				change(d)
 				d.wait()
 				d.wantDenied("b")
-				if !before.DeniesName("a", "") {
+				if before.OfName("a", "") == Allowed {
 					d.Error("a snapshot changed")
 				}
 			})

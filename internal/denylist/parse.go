@@ -1,31 +1,40 @@
 package denylist
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net/url"
 	"strings"
 )
 
+// The hint that chooses a rule's status. Any other value leaves it at 410, as
+// the specification has unsupported hints ignored.
+const statusHint, legalStatus = "gateway_status", "451"
+
 // parseDenylist reads the compact denylist format. Its first bad line is an error.
 func parseDenylist(file io.Reader) (*table, error) {
 	r := newListReader(file)
-	headerLines, err := skipHeader(r)
+	h, err := readHeader(r)
 	if err != nil {
 		return nil, err
 	}
 	t := newTable()
-	return t, eachLine(r, headerLines, t.addRule)
+	return t, eachLine(r, h.lines, func(number int, item, hints string) error { return t.addRule(number, item, hints, h.legal) })
 }
 
-func (t *table) addRule(number int, item, hints string) error {
-	v := uint32(number)<<1 | 1
+func (t *table) addRule(number int, item, hints string, legal bool) error {
+	v := uint32(number)<<lineShift | denyBit
 	// The specification has only "!". Kubo and Rainbow read the other two alike.
 	if strings.IndexByte("!+-", item[0]) >= 0 {
-		item, v = item[1:], v&^1
+		item, v = item[1:], v&^denyBit
 	}
 	if isPinListing(item, hints) {
 		hints = ""
+	}
+	legal, badHints := readHints(hints, legal)
+	if legal {
+		v |= legalBit
 	}
 	var err error
 	switch item = contentPath(item); {
@@ -36,10 +45,7 @@ func (t *table) addRule(number int, item, hints string) error {
 	default:
 		err = errors.New("a rule starts with /ipfs/, /ipns/ or //, or is a CID or a URL with one; a header ends with ---")
 	}
-	if err != nil {
-		return err
-	}
-	return checkHints(hints)
+	return cmp.Or(err, badHints)
 }
 
 func (t *table) addPath(item string, v uint32) error {
@@ -68,18 +74,23 @@ func (t *table) addPath(item string, v uint32) error {
 	return nil
 }
 
-// checkHints refuses words that are not hints. No hint has a meaning here, but
-// such a word is the rest of a path or a second rule, which must not be lost.
-func checkHints(hints string) error {
+// readHints reports whether a rule asks for 451, given whether its header does.
+// It refuses words that are not hints: such a word is the rest of a path or
+// a second rule, which must not be lost.
+func readHints(hints string, legal bool) (bool, error) {
 	for word := range strings.FieldsSeq(hints) {
 		if word[0] == '#' {
 			break
 		}
-		if strings.IndexAny(word, ":=") < 1 || strings.IndexByte("/!+-", word[0]) >= 0 || contentPath(word) != word {
-			return errors.New("only hints such as key:value may follow a rule: write a space in a path as %20")
+		colon := strings.IndexAny(word, ":=")
+		if colon < 1 || strings.IndexByte("/!+-", word[0]) >= 0 || contentPath(word) != word {
+			return false, errors.New("only hints such as key:value may follow a rule: write a space in a path as %20")
+		}
+		if word[:colon] == statusHint {
+			legal = word[colon+1:] == legalStatus
 		}
 	}
-	return nil
+	return legal, nil
 }
 
 // parseAllowlist reads one root a line, in any spelling that contentPath knows.

@@ -18,6 +18,16 @@ type Rules struct {
 	lastHashedException verdict
 }
 
+// A Denial is what the denylists say of something.
+type Denial uint8
+
+// The denials. A rule gives the last by the hint gateway_status:451.
+const (
+	Allowed Denial = iota
+	Denied
+	DeniedByLaw
+)
+
 func newRules(deny []*table, allow *table) *Rules {
 	r := &Rules{deny: deny, allow: allow}
 	for i, t := range deny {
@@ -29,15 +39,15 @@ func newRules(deny []*table, allow *table) *Rules {
 	return r
 }
 
-// DeniesBlock reports whether the block must not be served or passed through,
-// by whatever path it is reached.
+// OfBlock says whether the block must not be served or passed through, by
+// whatever path it is reached.
 //
 // The rule /ipfs/CID/* denies the block too, unless a later rule may allow a
 // path beneath it. Resolving that path needs the block, so then the rule is left
-// to DeniesPath.
-func (r *Rules) DeniesBlock(c cid.Cid) bool {
+// to OfPath.
+func (r *Rules) OfBlock(c cid.Cid) Denial {
 	if r == nil || len(r.deny) == 0 {
-		return false
+		return Allowed
 	}
 	at := root{ipfsRoot, block.Key(c)}
 	v := r.matchExact(at, c.Type(), "")
@@ -46,27 +56,27 @@ func (r *Rules) DeniesBlock(c cid.Cid) bool {
 			v = all
 		}
 	}
-	return v.denies() && !isEmptyBlock(at)
+	return unlessEmpty(at, v)
 }
 
-// DeniesPath reports whether /ipfs/root/path is denied, before it is resolved.
-// The blocks on the way are a question for DeniesBlock.
-func (r *Rules) DeniesPath(c cid.Cid, path string) bool {
+// OfPath says whether /ipfs/root/path is denied, before it is resolved.
+// The blocks on the way are a question for OfBlock.
+func (r *Rules) OfPath(c cid.Cid, path string) Denial {
 	if r == nil || len(r.deny) == 0 {
-		return false
+		return Allowed
 	}
 	at := root{ipfsRoot, block.Key(c)}
-	return max(r.matchExact(at, c.Type(), path), r.matchPrefix(at, path)).denies() && !isEmptyBlock(at)
+	return unlessEmpty(at, max(r.matchExact(at, c.Type(), path), r.matchPrefix(at, path)))
 }
 
-// HasPathRules reports whether DeniesPath can ever say more than DeniesBlock.
+// HasPathRules reports whether OfPath can ever say more than OfBlock.
 func (r *Rules) HasPathRules() bool { return r != nil && r.paths }
 
-// DeniesName reports whether /ipns/name/path is denied. The name is a key in
+// OfName says whether /ipns/name/path is denied. The name is a key in
 // any spelling or a DNS name in any case. To deny a name denies all its paths.
-func (r *Rules) DeniesName(name, path string) bool {
+func (r *Rules) OfName(name, path string) Denial {
 	if r == nil || len(r.deny) == 0 {
-		return false
+		return Allowed
 	}
 	at := nameRoot(name)
 	v := max(r.matchExact(at, cid.Libp2pKey, path), r.matchPrefix(at, path))
@@ -76,7 +86,7 @@ func (r *Rules) DeniesName(name, path string) bool {
 			v = max(v, whole)
 		}
 	}
-	return v.denies()
+	return v.denial()
 }
 
 // AllowsRoot reports whether paths that start at /ipfs/c may be served.

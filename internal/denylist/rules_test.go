@@ -55,10 +55,10 @@ func mustParse(t interface{ Fatal(...any) }, texts ...string) *Rules {
 func denies(r *Rules, request string) bool {
 	name, path, _ := strings.Cut(request[len("/ipfs/"):], "/")
 	if strings.HasPrefix(request, "/ipns/") {
-		return r.DeniesName(name, path)
+		return r.OfName(name, path) != Allowed
 	}
 	c := cid.MustParse(name)
-	return r.DeniesBlock(c) || r.HasPathRules() && r.DeniesPath(c, path)
+	return r.OfBlock(c) != Allowed || r.HasPathRules() && r.OfPath(c, path) != Allowed
 }
 
 func modern(text string, code uint64) string {
@@ -152,7 +152,7 @@ func TestAnAddressMeansTheSameHoweverItIsPasted(t *testing.T) {
 
 func TestDenyingAllPathsDeniesTheBlockUnlessAnExceptionNeedsIt(t *testing.T) {
 	for list, want := range map[string]bool{"$1/*": true, "!$1/a;$1/*": true, "$1/*;!$1/a": false, "$1;$1/*;!$1/a": true, "$1/a*": false} {
-		if got := mustParse(t, short.Replace(list)).DeniesBlock(cid.MustParse(v0)); got != want {
+		if got := mustParse(t, short.Replace(list)).OfBlock(cid.MustParse(v0)) != Allowed; got != want {
 			t.Errorf("%s: got %v", list, got)
 		}
 	}
@@ -190,7 +190,7 @@ func TestTheLastMatchingRuleWinsAcrossFiles(t *testing.T) {
 				files = append(files, "")
 			}
 		}
-		if got := mustParse(t, files...).DeniesPath(cid.MustParse(v1), path); got != want {
+		if got := mustParse(t, files...).OfPath(cid.MustParse(v1), path) != Allowed; got != want {
 			t.Fatalf("%q under %q: got %v", path, files, got)
 		}
 	})
@@ -276,7 +276,7 @@ func TestAnAllowlistAllowsOnlyItsRoots(t *testing.T) {
 
 func TestPlainAndLegacyRulesAreCheckedWithoutAllocating(t *testing.T) {
 	r, c := mustParse(t, short.Replace("$1;$1/a*;"+legacy("x/"))), cid.MustParse(other)
-	if n := testing.AllocsPerRun(10, func() { _ = r.DeniesBlock(c) || r.DeniesPath(c, "a/b") }); n != 0 {
+	if n := testing.AllocsPerRun(10, func() { _ = r.OfBlock(c) != Allowed || r.OfPath(c, "a/b") != Allowed }); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }
@@ -297,8 +297,8 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		r := newRules([]*table{parsed}, nil)
-		r.DeniesName(name, text)
-		if c := cid.MustParse(v1); r.DeniesBlock(c) && !r.DeniesPath(c, "") {
+		r.OfName(name, text)
+		if c := cid.MustParse(v1); r.OfBlock(c) != Allowed && r.OfPath(c, "") == Allowed {
 			t.Error("a denied block is served as a root")
 		}
 	})

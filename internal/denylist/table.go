@@ -46,12 +46,28 @@ func (r root) fingerprint(f form, path string) fingerprint {
 	return fingerprint{uint32(first), uint32(first >> 32), uint32(second)}
 }
 
-// A verdict is what a rule says and where it stands: file, line, and a last bit
-// that is set if it denies. Of two verdicts the greater is the later, and wins.
+// A verdict is what a rule says and where it stands: file, line, and the two
+// bits below. Of two verdicts the greater is the later, and wins.
 // Zero means that no rule matches.
 type verdict uint64
 
-func (v verdict) denies() bool { return v&1 == 1 }
+const (
+	denyBit   = 1 << iota
+	legalBit  // the rule asks for the status 451
+	lineShift = iota
+)
+
+func (v verdict) denies() bool { return v&denyBit != 0 }
+
+func (v verdict) denial() Denial {
+	switch {
+	case !v.denies():
+		return Allowed
+	case v&legalBit != 0:
+		return DeniedByLaw
+	}
+	return Denied
+}
 
 // A hashFunc is a multihash function that double hashes were made with.
 type hashFunc struct {

@@ -1,0 +1,52 @@
+package proxy
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/internal/dag"
+	"github.com/sluice-gateway/sluice/internal/denylist"
+	"github.com/sluice-gateway/sluice/internal/names"
+)
+
+// denials holds the error for each denial, which is nil for none.
+var denials = [...]error{
+	denylist.Denied:      dag.ErrDenied,
+	denylist.DeniedByLaw: fmt.Errorf("%w %w", dag.ErrDenied, statusErrorf(http.StatusUnavailableForLegalReasons, "for legal reasons")),
+}
+
+// applyDenylists has the reader refuse what the lists deny. Blocks are checked
+// against the lists of the moment, so that a new entry ends a long download too.
+func (x *exchange) applyDenylists(site dag.Selection) {
+	if x.rules == nil {
+		return
+	}
+	x.reader.CheckBlock = func(c cid.Cid) error { return denials[x.opts.Lists.Current().OfBlock(c)] }
+	if x.rules.HasPathRules() || x.address.name != "" {
+		x.reader.CheckPath = x.pathRules(site)
+	}
+}
+
+func (x *exchange) checkName(name names.Name, path []string) error {
+	if err := denials[x.rules.OfName(string(name), strings.Join(slices.Concat(path, x.address.segments), "/"))]; err != nil {
+		return fmt.Errorf("%w: /ipns/%s", err, name)
+	}
+	return nil
+}
+
+// pathRules returns the check for a path below a block. Below the site's root,
+// the rules for its name apply as well.
+func (x *exchange) pathRules(site dag.Selection) func(cid.Cid, string) error {
+	name, prefix := string(x.address.name), strings.Join(append(slices.Clone(site.Path), ""), "/")
+	return func(root cid.Cid, path string) error {
+		denial := x.rules.OfPath(root, path)
+		if below, ok := strings.CutPrefix(path, prefix); ok && name != "" && root == site.Root {
+			denial = max(denial, x.rules.OfName(name, below))
+		}
+		return denials[denial]
+	}
+}
