@@ -58,12 +58,16 @@ func (x *exchange) serveCAR(sel dag.Selection) error {
 			return err
 		}
 		for _, v := range t.Proof() {
+			if len(sel.Path) == len(x.address.segments) { // else a name points into a folder
+				x.allowLinks(v)
+			}
 			if err := writeCARBlock(w, v); err != nil {
 				return err
 			}
 		}
 		for v, err := range x.reader.Walk(x.r.Context(), t, plan) {
 			if err == nil {
+				x.allowLinks(v)
 				err = writeCARBlock(w, v)
 			}
 			if err != nil {

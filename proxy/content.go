@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/names"
 	"github.com/sluice-gateway/sluice/internal/retriever"
@@ -74,10 +73,8 @@ func (x *exchange) serveContent() error {
 // checkAllowed refuses what the operator has chosen not to serve at all.
 func (x *exchange) checkAllowed() error {
 	a, f := x.address, x.choice.format
-	_, inline := block.Inline(a.cid)
-	probe := inline && len(a.cid.Hash()) == 2 // the empty block, by which clients test a gateway
-	if a.name == "" && !probe && !x.rules.AllowsRoot(a.cid) || a.name != "" && !x.rules.AllowsName(string(a.name)) {
-		return fmt.Errorf("%w: %s is not on this gateway's allowlist", dag.ErrDenied, a.rootPath())
+	if err := x.checkAllowlist(); err != nil {
+		return err
 	}
 	verifiable := f == formatRecord || a.name == "" && (f == formatCAR || f == formatRaw && len(a.segments) == 0)
 	if !x.opts.TrustlessOnly || verifiable {
@@ -101,6 +98,7 @@ func (x *exchange) open() (site dag.Selection, err error) {
 			return site, err
 		}
 		site.Root, site.Path, x.ttl = resolved.Root, resolved.Path, resolved.TTL
+		x.allowRoot(resolved)
 	}
 	client := x.clientOf(x.r)
 	x.session = x.opts.Blocks.Open(x.r.Context(), retriever.Request{
@@ -129,9 +127,13 @@ func (x *exchange) serveEntity(sel dag.Selection) error {
 		sel = x.expectFile(sel)
 	}
 	t, err := x.reader.Resolve(x.r.Context(), sel)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	if t.Node.Kind != dag.File { // a document or a listing shows its links
+		x.allowLinks(t.Visit)
+	}
+	switch {
 	case x.wantsJSONListing():
 		return x.serveJSONListing(t)
 	case documentFormats[t.CID.Type()] != nil:

@@ -63,6 +63,9 @@ func (x *exchange) serveRecord() error {
 		return err
 	}
 	x.ttl = record.TTL
+	if to, err := x.opts.Names.CachedOnly().Resolve(x.r.Context(), a.name, x.checkName); err == nil {
+		x.allowRoot(to)
+	}
 	return x.serveBytes(representation{
 		etag:        `"` + fingerprint(record.Bytes) + `"`,
 		contentType: mediaTypes[formatRecord],

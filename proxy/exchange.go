@@ -30,6 +30,7 @@ type exchange struct {
 
 	// What is being served, filled in as it becomes known.
 	address address
+	listed  denylist.Entry // of the allowlist, under which it is served
 	choice  choice
 	label   string // the format, for the metrics
 	ttl     time.Duration

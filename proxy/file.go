@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 
+	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
 )
 
@@ -72,12 +73,16 @@ func (x *exchange) serveRaw(sel dag.Selection) error {
 	if err != nil {
 		return err
 	}
-	name := t.CID.String()
+	name, b := t.CID.String(), bodyOf(t.Block.Data(), t.Block)
+	if x.learnsFrom(t.Visit) {
+		x.allowLinks(t.Visit)
+		b = bodyOf(t.Block.Data(), block.Block{}) // no recipe, whose repeats would teach nothing
+	}
 	return x.serveBody(representation{
 		etag:        `"` + name + `.raw"`,
 		contentType: mediaTypes[formatRaw],
 		disposition: x.disposition(true, name+".bin"),
 		roots:       t.Roots,
 		binary:      true,
-	}, bodyOf(t.Block.Data(), t.Block))
+	}, b)
 }

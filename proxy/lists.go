@@ -8,6 +8,7 @@ import (
 
 	"github.com/ipfs/go-cid"
 
+	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/denylist"
 	"github.com/sluice-gateway/sluice/internal/names"
@@ -17,6 +18,37 @@ import (
 var denials = [...]error{
 	denylist.Denied:      dag.ErrDenied,
 	denylist.DeniedByLaw: fmt.Errorf("%w %w", dag.ErrDenied, statusErrorf(http.StatusUnavailableForLegalReasons, "for legal reasons")),
+}
+
+func (x *exchange) checkAllowlist() error {
+	a, allowed := x.address, false
+	if a.name != "" {
+		x.listed, allowed = denylist.Entry{Name: string(a.name)}, x.rules.AllowsName(string(a.name))
+	} else {
+		x.listed, allowed = x.opts.Lists.Allows(a.cid)
+	}
+	if b, inline := block.Inline(a.cid); allowed || inline && len(b.Data()) == 0 { // by which clients test a gateway
+		return nil
+	}
+	return fmt.Errorf("%w: %s is not on this gateway's allowlist", dag.ErrDenied, a.rootPath())
+}
+
+// allowLinks lets a client that has a block ask for its links next, although
+// they are not on the allowlist themselves.
+func (x *exchange) allowLinks(v *dag.Visit) {
+	if x.learnsFrom(v) {
+		x.opts.Lists.Link(x.listed, v.CID, x.reader.Links(v.CID, v.Block))
+	}
+}
+
+func (x *exchange) learnsFrom(v *dag.Visit) bool { return x.rules.HasAllowlist() && v.Node.MayLink() }
+
+// allowRoot is allowLinks for a name. One that points into a folder allows no
+// more than that part of it.
+func (x *exchange) allowRoot(to names.Resolution) {
+	if x.rules.HasAllowlist() && len(to.Path) == 0 {
+		x.opts.Lists.Link(x.listed, cid.Undef, slices.Values([]cid.Cid{to.Root}))
+	}
 }
 
 // applyDenylists has the reader refuse what the lists deny. Blocks are checked

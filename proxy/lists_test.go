@@ -145,6 +145,60 @@ func TestAllowlistServesOnlyItsRoots(t *testing.T) {
 	w.get(410, ipfs(dir)+"/f")
 }
 
+func TestAllowlistServesWhatItHasSeenLinkedFromItsRoots(t *testing.T) {
+	folder := t.TempDir()
+	allow, deny := writeList(t, filepath.Join(folder, "roots")), writeList(t, filepath.Join(folder, "my.deny"))
+	w := newWorld(t, "ALLOWLIST="+allow, "DENYLIST="+deny)
+	foreign := w.text("foreign")
+	decoy := w.text(`{"/":"` + foreign.CID.String() + `"}`)
+	file := w.fileOf("", decoy, w.text("more"))
+	dir := w.Dir(entries{"f": file})
+	lists := func(allowed, denied string) {
+		writeList(t, allow, allowed)
+		writeList(t, deny, denied)
+		w.Reload()
+	}
+
+	lists(ipfs(dir), "")
+	for _, step := range [][2]testbed.Node{{dir, file}, {file, decoy}} {
+		w.get(410, ipfs(step[1])+"?format=raw")
+		w.get(200, ipfs(step[0])+"?format=raw")
+	}
+	w.express(ipfs(decoy) + "?format=raw")
+	w.get(410, "/ipfs/"+cid.NewCidV1(cid.DagJSON, decoy.CID.Hash()).String()+"?format=raw")
+	w.get(410, ipfs(foreign))
+
+	for _, change := range [][2]string{{"", ""}, {ipfs(dir), ipfs(dir)}, {ipfs(dir), ipfs(dir) + "/f"}} {
+		lists(change[0], change[1])
+		w.get(410, ipfs(decoy)+"?format=raw")
+		lists(ipfs(dir), "/ipns/example.com")
+		w.get(200, ipfs(decoy)+"?format=raw")
+	}
+}
+
+func TestASecondGatewayReadsThroughAnAllowlist(t *testing.T) {
+	content, data := testbed.NewContent(), testbed.Random(3, 200_000)
+	dir := content.Shard(entries{"f": content.File(data, testbed.Layout{Chunk: 10_000, Fanout: 3}), "g": text(content, "g")}, 8)
+	first := startWorld(t, content, testbed.OriginOptions{}, "ALLOWLIST="+writeList(t, filepath.Join(t.TempDir(), "roots"), ipfs(dir)))
+	second := &world{Gateway: apptest.Start(t, "UPSTREAMS="+first.URL), t: t}
+	second.get(206, ipfs(dir)+"/f", "Range: bytes=100000-100009").is(string(data[100_000:100_010]))
+	second.get(200, ipfs(dir)+"/f").is(string(data))
+	second.get(200, ipfs(dir)+"/g").is("g")
+}
+
+func TestAListedNameAllowsOnlyWhatItPointsTo(t *testing.T) {
+	content := testbed.NewContent()
+	page, sibling, whole := text(content, "page"), text(content, "sibling"), text(content, "whole")
+	top := content.Dir(entries{"site": content.Dir(entries{"page": page}), "sibling": sibling})
+	w := startWorld(t, content, testbed.OriginOptions{}, "DNSLINK_MAP=example.com:"+ipfs(top)+"/site,example.net:"+ipfs(whole),
+		"ALLOWLIST="+writeList(t, filepath.Join(t.TempDir(), "roots"), "/ipns/example.com", "/ipns/example.net"))
+	w.get(200, "/ipns/example.com?format=car&dag-scope=block")
+	w.get(200, "/ipns/example.net")
+	for node, status := range map[testbed.Node]int{page: 200, whole: 200, sibling: 410, top: 410} {
+		w.get(status, ipfs(node)+"?format=raw")
+	}
+}
+
 func TestTrustlessOnlyServesWhatCanBeVerified(t *testing.T) {
 	w := newWorld(t, "TRUSTLESS_ONLY=true")
 	dir := ipfs(w.Dir(entries{"f": w.text("text")}))

@@ -2,10 +2,13 @@ package dag
 
 import (
 	"bytes"
+	"iter"
 	"sort"
 
 	"github.com/ipfs/go-cid"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/sluice-gateway/sluice/block"
 )
 
 // A Link points from one block to another.
@@ -68,6 +71,29 @@ func (n *Node) NumLinks() int {
 		return 0
 	}
 	return len(n.links.starts) + len(n.links.cids)
+}
+
+// Links returns the CIDs that a block links to, and those that its inline blocks
+// link to in turn.
+func (r *Reader) Links(c cid.Cid, b block.Block) iter.Seq[cid.Cid] {
+	return func(yield func(cid.Cid) bool) { r.eachLink(c, b, yield) }
+}
+
+func (r *Reader) eachLink(c cid.Cid, b block.Block, yield func(cid.Cid) bool) (more bool) {
+	n := r.Budget.nodes.decode(c, b.Data())
+	if n.Kind == Document {
+		n = r.Budget.nodes.withLinks(c, b.Data())
+	}
+	for i := range n.NumLinks() {
+		link, _ := n.link(i)
+		if !yield(link.CID) {
+			return false
+		}
+		if inline, ok := block.Inline(link.CID); ok && !r.eachLink(link.CID, inline, yield) {
+			return false
+		}
+	}
+	return true
 }
 
 // rawLink reads the i-th link of a dag-pb block, which has been checked.

@@ -38,6 +38,9 @@ type Node struct {
 // IsDirectory reports whether the node is a directory of either kind.
 func (n *Node) IsDirectory() bool { return n.Kind == Directory || n.Kind == Shard }
 
+// MayLink reports whether the node has links, or is a document, which may.
+func (n *Node) MayLink() bool { return n.Kind == Document || n.NumLinks() > 0 }
+
 // Flaw returns why the node cannot be read as its Kind, or nil. A flawed node
 // is still a block, and what links it has can be followed.
 func (n *Node) Flaw() error { return n.flaw }

@@ -37,6 +37,7 @@ type Lists struct {
 	log     *slog.Logger
 	rules   atomic.Pointer[Rules]
 	failing atomic.Int64
+	linked  linked
 	stop    context.CancelFunc
 	watcher sync.WaitGroup
 

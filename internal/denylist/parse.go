@@ -68,6 +68,9 @@ func (t *table) addPath(item string, v uint32) error {
 	if at.space == ipfsRoot && (isPrefix || path != "") {
 		t.paths = true
 	}
+	if (isPrefix || path != "") && verdict(v).denies() {
+		t.entries[at.fingerprint(partly, "")] = v
+	}
 	if at.space == ipfsRoot && path != "" && !verdict(v).denies() {
 		t.entries[at.fingerprint(exception, "")] = v
 	}

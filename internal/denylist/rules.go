@@ -89,7 +89,10 @@ func (r *Rules) OfName(name, path string) Denial {
 	return v.denial()
 }
 
-// AllowsRoot reports whether paths that start at /ipfs/c may be served.
+// HasAllowlist reports whether only some roots are served.
+func (r *Rules) HasAllowlist() bool { return r != nil && r.allow != nil }
+
+// AllowsRoot reports whether c is on the allowlist, or there is none.
 func (r *Rules) AllowsRoot(c cid.Cid) bool {
 	return r == nil || r.allow == nil || r.allows(root{ipfsRoot, block.Key(c)})
 }

@@ -29,6 +29,7 @@ const (
 	exact     form = iota
 	prefix         // to all paths that start with the entry's
 	exception      // some path beneath the root is allowed
+	partly         // some path beneath the root is denied
 )
 
 // A fingerprint stands for an entry in 96 bits, whatever its length, which is
