@@ -3,10 +3,9 @@ package proxy
 import (
 	"net/http"
 	"net/url"
-	"regexp"
 	"strings"
 
-	"github.com/ipfs/go-cid"
+	"github.com/sluice-gateway/sluice/internal/spelling"
 )
 
 // serveURI sends a browser on from what somebody has pasted. Only the content
@@ -34,40 +33,31 @@ func unwrap(uri string) string {
 	return uri
 }
 
-var (
-	// ipfs://CID, ipfs://ipfs/CID, /ipfs/CID, dweb:/ipfs/CID
-	nativeURI = regexp.MustCompile(`(?is)^(?:dweb:|web\+|ip[fn]s:)?/*(ip[fn]s)[:/]/*(.*)`)
-	// https://CID.ipfs.example.com
-	subdomainURL = regexp.MustCompile(`(?is)^(?:https?://)?([^/]+?)\.(ip[fn]s)\.[^/]+(.*)`)
-	// https://example.com/ipfs/CID
-	pathURL = regexp.MustCompile(`(?is)^(?:https?://[^/]+|[^/]+[.:][^/]+|localhost)(?:/[^/]*)*?/(ip[fn]s)/(.*)`)
-)
-
-// contentPath returns the /ipfs or /ipns path that a URI means, or else the URI.
+// contentPath returns the /ipfs or /ipns path that a URI means. Other text is
+// taken for a DNS name or else a mistyped CID.
 func contentPath(uri string) string {
-	if m := nativeURI.FindStringSubmatch(uri); m != nil {
-		return "/" + strings.ToLower(m[1]) + "/" + m[2]
+	if path, ok := spelling.ContentPath(uri); ok {
+		return path
 	}
-	if m := subdomainURL.FindStringSubmatch(uri); m != nil {
-		namespace := strings.ToLower(m[2])
-		if root := "/" + namespace + "/" + rootOfLabel(namespace, strings.ToLower(m[1])); isAddress(root) { // unlike gateway.ipfs.io
-			return root + m[3]
-		}
-	}
-	if m := pathURL.FindStringSubmatch(uri); m != nil {
-		return "/" + m[1] + "/" + m[2]
-	}
-	root, _, _ := strings.Cut(uri, "/")
-	if root == "" || strings.HasSuffix(root, ":") {
+	switch root, _, _ := strings.Cut(uri, "/"); {
+	case root == "" || strings.HasSuffix(root, ":"):
 		return uri
-	}
-	if c, err := cid.Decode(root); isAddress("/ipns/"+root) && (err != nil || c.Type() == cid.Libp2pKey) {
+	case strings.Contains(root, "."):
 		return "/ipns/" + uri
 	}
 	return "/ipfs/" + uri
 }
 
-func isAddress(path string) bool {
-	_, err := parseAddress(path)
-	return err == nil
+// redirectToMeant sends a client on from a path that is not an address but can
+// mean only one, such as /ipfs/ipfs/CID. For any other it returns fault.
+func (x *exchange) redirectToMeant(fault error) error {
+	if len(x.r.URL.Path) > maxPathLength {
+		return fault
+	}
+	path, _ := spelling.ContentPath(escapePath(strings.TrimSpace(x.r.URL.Path)))
+	a, err := parseAddress(unescape(path))
+	if err != nil {
+		return fault
+	}
+	return x.redirect(http.StatusMovedPermanently, x.withQuery(a.urlPath(a.rest())))
 }

@@ -48,23 +48,29 @@ func ContentPath(address string) (path string, ok bool) {
 
 		// All that is left is a gateway's host.
 		if !isURL {
-			first, rest, _ = strings.Cut(withoutQuery(address), "/")
+			address = withoutQuery(address)
+			first, rest, _ = strings.Cut(address, "/")
 		}
 		host := strings.ToLower(first)
-		if !isHost(host) || !isURL && !strings.Contains(host, ".") {
+		if !isHost(host) || !isURL && !strings.ContainsAny(host, ".:") && host != "localhost" {
 			return "", false
 		}
 		isURL = true
 		if root := subdomainRoot(host); root != "" {
-			return root + "/" + rest, true
+			return root + address[len(first):], true
 		}
-		if address = strings.TrimLeft(rest, "/"); !strings.HasPrefix(address, "ipfs/") && !strings.HasPrefix(address, "ipns/") {
+		at := namespaceInPath.FindStringIndex(rest) // a gateway may be mounted below a path
+		if at == nil {
 			return "", false
 		}
+		address = rest[at[0]:]
 	}
 }
 
-var isHost = regexp.MustCompile(`^(\w[\w.-]*|\[[\w:.]+\])(:\d*)?$`).MatchString
+var (
+	isHost          = regexp.MustCompile(`^(\w[\w.-]*|\[[\w:.]+\])(:\d+)?$`).MatchString
+	namespaceInPath = regexp.MustCompile(`(^|/)ip[fn]s/`)
+)
 
 func withoutQuery(url string) string {
 	if end := strings.IndexAny(url, "?#"); end >= 0 {
