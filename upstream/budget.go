@@ -1,9 +1,11 @@
 package upstream
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"syscall"
 	"time"
 
@@ -26,7 +28,7 @@ const (
 )
 
 // A Cap is the most requests, or bytes, in any period of length Per. Bytes may
-// run over by what is in flight when it is reached.
+// run over by a block for each request in flight when it is reached.
 type Cap struct {
 	Amount int64
 	Bytes  bool
@@ -99,18 +101,10 @@ func (b *budget) promised() bool {
 // take counts a request, and returns the bytes that it has reserved for it.
 func (b *budget) take(now time.Time, purpose Purpose) (reserved int64) {
 	b.addRequests(now, 1)
-	if reserved = purpose.Size; reserved <= 0 {
-		reserved = b.typical
+	if !purpose.Search { // which may bring nothing for a long time
+		reserved = cmp.Or(max(purpose.Size, 0), b.typical)
 	}
-	if purpose.Search { // it may bring nothing for a long time
-		reserved = 0
-	}
-	b.awaited += reserved
-	for _, m := range b.meters {
-		if m.Bytes {
-			m.pace(now, reserved)
-		}
-	}
+	b.addBytes(now, reserved, 0)
 	return reserved
 }
 
@@ -142,16 +136,47 @@ func (b *budget) refund(now time.Time, err error) {
 	}
 }
 
-// settle puts the bytes that a request brought in the place of those reserved.
-func (b *budget) settle(now time.Time, reserved, brought int64) {
-	b.awaited -= reserved
-	b.typical += (brought - b.typical) / 4
+// addBytes counts bytes that have come, and a change in those that are awaited.
+func (b *budget) addBytes(now time.Time, awaited, brought int64) {
+	b.awaited += awaited
 	for _, m := range b.meters {
 		if m.Bytes {
 			m.add(now, brought)
-			m.pace(now, brought-reserved)
+			m.pace(now, awaited+brought)
 		}
 	}
+}
+
+// settle gives back what a request that has ended still had reserved.
+func (b *budget) settle(now time.Time, reserved, brought int64) {
+	b.addBytes(now, -reserved, 0)
+	b.typical += (brought - b.typical) / 4
+}
+
+// outOfBytes reports whether an allowance of bytes is used up.
+func (b *budget) outOfBytes(now time.Time) bool {
+	return slices.ContainsFunc(b.meters, func(m *meter) bool { return m.Bytes && m.Per > pacedUpTo && m.wait(now) > 0 })
+}
+
+// reserve has the budget expect at least so many bytes of the request.
+func (s *Slot) reserve(size int64) {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	if size > s.reserved && !s.purpose.Search {
+		s.store.budget.addBytes(time.Now(), size-s.reserved, 0)
+		s.reserved = size
+	}
+}
+
+// spend counts bytes that the request has brought, and reports whether it may
+// bring more.
+func (s *Slot) spend(n int) bool {
+	now, foreseen := time.Now(), min(s.reserved, int64(n))
+	s.bytes, s.reserved = s.bytes+int64(n), s.reserved-foreseen
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	s.store.budget.addBytes(now, -foreseen, int64(n))
+	return !s.store.budget.outOfBytes(now)
 }
 
 // spacing returns the mean time between requests that the caps allow, or 0.

@@ -55,6 +55,7 @@ func (s *Slot) Get(ctx context.Context, c cid.Cid) (block.Block, error) {
 	b, err := s.store.store.Get(ctx, c)
 	if err == nil {
 		s.arrived(b, len(b.Data()) >= minTimedBody)
+		s.spend(len(b.Data()))
 	}
 	return b, s.end(ctx, result{err: err, cid: c, verified: err == nil})
 }
@@ -93,6 +94,7 @@ func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) boo
 		return s.end(ctx, result{err: ErrUnsupported, unsent: true})
 	}
 	s.expect(want.Size)
+	s.reserve(want.Size)
 	if s.purpose.HeldOnly && len(want.Path) > 0 {
 		defer s.watchRoot(want.Root)()
 	}
@@ -100,10 +102,11 @@ func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) boo
 	err := s.store.can.Stream(ctx, want, func(b block.Block) bool {
 		blocks++
 		s.arrived(b, true)
+		more := s.spend(len(b.Data()))
 		if s.bytes > want.Size {
 			s.expect(s.bytes)
 		}
-		return yield(b)
+		return yield(b) && more
 	})
 	// To break off is how a gateway says that it lacks a block of a CAR. If more
 	// than that is wrong, the request for the block alone will show it.
@@ -118,7 +121,7 @@ func (s *Slot) Record(ctx context.Context, name string) ([]byte, error) {
 		return nil, s.end(ctx, result{err: block.ErrNotFound, unsent: true})
 	}
 	record, err := s.store.can.Record(ctx, name)
-	s.bytes = int64(len(record))
+	s.spend(len(record))
 	// Kubo answers 500 for a name that it cannot resolve.
 	return record, s.end(ctx, result{err: err, excused: isStatus(err)})
 }
@@ -188,7 +191,6 @@ func (s *Slot) answered() {
 
 func (s *Slot) arrived(b block.Block, timed bool) {
 	now := time.Now()
-	s.bytes += int64(len(b.Data()))
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
 	s.silence.Reset(s.store.opts.Timeout)

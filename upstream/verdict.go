@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,7 @@ type result struct {
 	cancelled bool
 	passed    bool   // the control found the upstream working
 	shows     Health // if set, the upstream would have answered anything so
+	finding   error  // what the control got, if that showed it
 }
 
 // end judges the request, frees the slot and returns the error for the caller.
@@ -110,7 +112,7 @@ func (s *Slot) examine(ctx context.Context, r result) result {
 	case ctx.Err() != nil:
 		r.err, r.cancelled = context.Cause(ctx), true
 	case found == k && suspected != "", !answers && state.shutOut() && suspected.shutOut():
-		r.shows = suspected
+		r.shows, r.finding = suspected, finding
 	case answers:
 		r.passed, r.excused = found == good || suspected.shutOut(), r.excused || hasStatus
 	case errors.Is(finding, ErrSpent): // there is no telling, so nobody is blamed
@@ -167,7 +169,7 @@ func (s *Slot) judge(now time.Time, r *result) (string, limiter.Outcome) {
 		return "cancelled", s.givenUp()
 	case r.shows == Down, k == gone && health.brokeOff(s.start):
 		if s.trial || !health.brokeOff(s.start) {
-			health.gone(now, r.err)
+			health.gone(now, cmp.Or(r.finding, r.err)) // "refused" says more than "broken"
 		}
 		r.err = fmt.Errorf("%w: %w", ErrDown, r.err)
 		return "failed", limiter.Ignored
