@@ -13,30 +13,40 @@ const (
 	// go on being asked for. A page asks for all its images at once.
 	fewMisfits = 3
 	burstTime  = 400 * time.Millisecond
+	// A limit needs so many round trips to follow demand, and to climb from a cold start.
+	tripsToAdapt, tripsToStart = 2, 8
 	// calmTime in which all find room ends an overload.
-	calmTime = 2 * time.Second
+	calmTime = 3 * time.Second
 
 	maxStreaks = 1024
 	// sizeMemory is how many responses tell what the next is likely to bring.
 	sizeMemory = 32
 )
 
+// burst returns how long responses may find no room for reasons that pass.
+func (l Load) burst() time.Duration {
+	if l.Starting {
+		return max(burstTime, tripsToStart*l.Latency)
+	}
+	return max(burstTime, tripsToAdapt*l.Latency)
+}
+
 // A streak is a run of responses that found no room. One that does find room ends
 // it, unless it has become an overload, in which refusals are what makes the room.
 type streak struct {
 	misfits     int
+	standing    bool
 	first, last time.Time // when the last of the first few was asked for, and the latest
 }
 
 func (s streak) over(now time.Time) bool { return now.Sub(s.last) > calmTime }
 
-func (s streak) overload(now time.Time) bool {
-	return !s.over(now) && s.last.Sub(s.first) > burstTime
-}
+func (s streak) overload(now time.Time) bool { return s.standing && !s.over(now) }
 
-func (s streak) with(asked time.Time) streak {
+// with returns the streak after one more misfit. It stands once it has outlasted a burst.
+func (s streak) with(asked time.Time, burst time.Duration) streak {
 	if s.over(asked) {
-		return streak{1, asked, asked}
+		s = streak{}
 	}
 	if s.misfits++; asked.After(s.last) {
 		s.last = asked
@@ -44,6 +54,7 @@ func (s streak) with(asked time.Time) streak {
 	if s.misfits <= fewMisfits {
 		s.first = s.last
 	}
+	s.standing = s.standing || s.last.Sub(s.first) > burst
 	return s
 }
 
@@ -85,11 +96,14 @@ func (g *Gate) Admit(r Response, asked time.Time, load Load, now time.Time) (ret
 	from := sender{r.Client, classOf(r.Work)}
 	sharing, divisor := crowd(r, load.Rivals)
 	most := room(r.Work, float64(load.Begun)/divisor, load.Latency)
-	if sharing <= most || load.Starting {
+	if g.overloaded(r, now) {
+		most *= overloadFactor
+	}
+	if sharing <= most {
 		g.fit(from, now)
 		return 0
 	}
-	if g.misfit(from, asked); !g.overloaded(r, now) {
+	if g.misfit(from, asked, load.burst()); !g.overloaded(r, now) {
 		most = burstFactor * room(r.Work, float64(load.All)/divisor, load.Latency)
 	}
 	return load.timeFor(r.Work * dag.Work((sharing-most)*divisor))
@@ -104,7 +118,7 @@ func (g *Gate) fit(from sender, now time.Time) {
 	}
 }
 
-func (g *Gate) misfit(from sender, asked time.Time) {
+func (g *Gate) misfit(from sender, asked time.Time, burst time.Duration) {
 	if g.clients == nil {
 		g.clients = map[sender]streak{}
 	}
@@ -113,11 +127,11 @@ func (g *Gate) misfit(from sender, asked time.Time) {
 		maps.DeleteFunc(g.clients, func(_ sender, s streak) bool { return s.over(asked) })
 	}
 	own, known := g.clients[from]
-	if own = own.with(asked); known || len(g.clients) < maxStreaks {
+	if own = own.with(asked, burst); known || len(g.clients) < maxStreaks {
 		g.clients[from] = own
 	}
 	if !own.overload(asked) {
-		g.rest[from.class] = g.rest[from.class].with(asked)
+		g.rest[from.class] = g.rest[from.class].with(asked, burst)
 	}
 }
 
@@ -133,19 +147,21 @@ func (g *Gate) Saw(work dag.Work) {
 
 // Guess decides on a request whose size is still unknown, as Admit does. To learn
 // that costs a block, and a flood of small files would spend most of the capacity
-// on it. So in an overload a request is taken to bring what most have lately.
-func (g *Gate) Guess(client string, load func() Load, now time.Time) (retryAfter time.Duration) {
+// on it. So in an overload a request is taken to bring what most have lately. If it
+// brings no more than is granted, it needs no second decision.
+func (g *Gate) Guess(client string, load func() Load, now time.Time) (granted dag.Work, retryAfter time.Duration) {
 	r := Response{client, g.usual}
 	if r.Work == 0 || !g.overloaded(r, now) {
-		return 0
+		return 0, 0
 	}
 	l := load()
 	g.expected = slices.DeleteFunc(g.expected, func(e guess) bool { return !now.Before(e.until) })
 	for _, e := range g.expected {
 		l.Rivals = append(l.Rivals, e.Response)
 	}
-	if retryAfter = g.Admit(r, now, l, now); retryAfter == 0 {
-		g.expected = append(g.expected, guess{r, now.Add(l.Latency)})
+	if retryAfter = g.Admit(r, now, l, now); retryAfter > 0 {
+		return 0, retryAfter
 	}
-	return retryAfter
+	g.expected = append(g.expected, guess{r, now.Add(l.Latency)})
+	return r.Work, 0
 }

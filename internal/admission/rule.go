@@ -12,16 +12,17 @@ import (
 	"github.com/sluice-gateway/sluice/internal/dag"
 )
 
-// In an overload a response is let in if it can be done within a moment, and then
-// at a brisk pace. Where the upstream is too slow for that, it may have minRivals,
-// which are enough to keep the upstream busy.
+// A response finds room if it can be done within a moment, and then at a brisk pace.
+// Where the upstream is too slow for that, there is room for minRivals all the same.
 const (
 	moment    = 250 * time.Millisecond
 	briskPace = 30 // blocks a second
 	minRivals = 6
 
-	// burstFactor is how many times as many may share when there is no overload.
-	burstFactor = 24
+	// A burst may take far more than the room, since it ends. In an overload half
+	// of it keeps the upstream as busy, and each response is done in half the time.
+	burstFactor    = 24
+	overloadFactor = 0.5
 )
 
 // A Response is one client's claim on the upstreams.

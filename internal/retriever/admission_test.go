@@ -86,6 +86,7 @@ func TestAnOverloadOfFilesIsServedAtCapacity(t *testing.T) {
 						done += r.blocks()
 					}
 				}
+				// This can pass 1, by what was under way when the count began.
 				goodput := float64(done) / deskRate / time.Since(from).Seconds()
 				lost := where(settled, func(r result) bool { return !r.whole() && !r.refused() })
 				refusal := slowest(where(settled, result.refused))

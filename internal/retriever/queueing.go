@@ -26,9 +26,10 @@ func (r *Retriever) queue(a *attempt, k *facts, who []int) error {
 			chosen, action.Patience = append(chosen, *c), max(action.Patience, patienceWith(c, k.Timeout))
 		}
 	}
-	if a.Form == plan.Retrieval {
+	if a.Form == plan.Retrieval && s.granted == 0 {
+		var wait time.Duration
 		load := func() admission.Load { return r.room.load(chosen) }
-		if wait := r.room.gate.Guess(s.request.Client, load, time.Now()); wait > 0 {
+		if s.granted, wait = r.room.gate.Guess(s.request.Client, load, time.Now()); wait > 0 {
 			return &pool.Refusal{Reason: pool.Overloaded, RetryAfter: wait}
 		}
 	}

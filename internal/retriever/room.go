@@ -106,7 +106,7 @@ func (s *Session) weigh() error {
 		return nil
 	}
 	r, now := s.r, time.Now()
-	if s.learnSize(); s.work == 0 || s.servedBy == SharedName {
+	if s.learnSize(); s.work <= s.granted || s.servedBy == SharedName {
 		return nil
 	}
 	var load admission.Load

@@ -40,9 +40,10 @@ type Session struct {
 	dismissed error     // why it gets no more blocks
 	inside    bool      // it counts as an open response
 
-	walks bool // it has resolved its path, and expects work
-	sized bool // it can no longer be refused for that
-	work  dag.Work
+	walks   bool // it has resolved its path, and expects work
+	sized   bool // it can no longer be refused for that
+	work    dag.Work
+	granted dag.Work // before that was known
 
 	reported bool // it has reported Began
 	servedBy string
