@@ -212,7 +212,7 @@ func TestADenylistCanAskFor451(t *testing.T) {
 	content := testbed.NewContent()
 	a, b, c, d := text(content, "a"), text(content, "b"), text(content, "c"), text(content, "d")
 	dir, folder := content.Dir(entries{"a": a, "p": text(content, "p")}), t.TempDir()
-	writeList(t, filepath.Join(folder, "court.deny"), "hints:", "  gateway_status: 451", "---",
+	writeList(t, filepath.Join(folder, "court.deny"), "hints:", "\u00a0 gateway_status:\u00a0451", "---",
 		ipfs(a), ipfs(b)+" gateway_status:410", ipfs(dir)+"/p", "/ipns/example.com")
 	writeList(t, filepath.Join(folder, "own.deny"), "hints: [other]", "---", ipfs(c), ipfs(d)+" case:7 gateway_status:451")
 	w := startWorld(t, content, testbed.OriginOptions{}, "DENYLIST="+folder)

@@ -63,6 +63,7 @@ func parseHeader(text []byte) (legal bool, err error) {
 		Version string    `yaml:"version"`
 		Hints   yaml.Node `yaml:"hints"`
 	}
+	text = bytes.ReplaceAll(text, []byte("\u00a0"), []byte(" ")) // as copied from a web page
 	if err := yaml.Unmarshal(text, &fields); err != nil {
 		return false, fmt.Errorf("not a YAML map: %.200q", err.Error())
 	}
