@@ -27,6 +27,20 @@ func TestACAROfAnUnknownCodecIsNotPassedOffAsWhole(t *testing.T) {
 	}
 }
 
+func TestTheLinksOfCBORFromOlderEncodersAreFollowed(t *testing.T) {
+	w := newWorld(t)
+	file := w.text("text")
+	for _, number := range []string{"\x18\x01", "\xf9\x7e\x00", "\xf9\x7c\x00", "\x1b\xff\xff\xff\xff\xff\xff\xff\xff"} {
+		document := w.Put(cid.DagCBOR, []byte("\x82"+number+"\xd8\x2a\x58\x25\x00"+file.CID.KeyString()))
+		path := "/ipfs/" + document.String()
+		w.get(200, path+"/1").is("text")
+		w.get(200, path, "Accept: text/html").says(file.CID.String())
+		if got := carBlocks(t, w.get(200, path+"?format=car").Body); !slices.Equal(got, []cid.Cid{document, file.CID}) {
+			t.Errorf("%x: the CAR holds %v", number, got)
+		}
+	}
+}
+
 func TestBrokenGitAndJOSEBlocksGiveNoCAR(t *testing.T) {
 	w := newWorld(t)
 	for data, codec := range map[string]uint64{

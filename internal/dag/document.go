@@ -7,7 +7,6 @@ import (
 
 	"github.com/ipfs/go-cid"
 	"github.com/ipld/go-ipld-prime/codec"
-	"github.com/ipld/go-ipld-prime/codec/cbor"
 	"github.com/ipld/go-ipld-prime/codec/dagcbor"
 	"github.com/ipld/go-ipld-prime/codec/dagjson"
 	"github.com/ipld/go-ipld-prime/codec/json"
@@ -26,10 +25,12 @@ const (
 	CodecCBOR = 0x51
 )
 
+// CBOR is read leniently, as Kubo reads it: older encoders wrote NaN, and numbers
+// in more bytes than they need.
 var documentCodecs = map[uint64]codec.Decoder{
-	cid.DagCBOR: dagcbor.Decode,
+	cid.DagCBOR: dagcbor.DecodeOptions{AllowLinks: true, RelaxedDecode: true}.Decode,
 	cid.DagJSON: dagjson.Decode,
-	CodecCBOR:   cbor.Decode,
+	CodecCBOR:   dagcbor.DecodeOptions{RelaxedDecode: true}.Decode,
 	CodecJSON:   json.Decode,
 	cid.DagJOSE: decodeJOSE,
 	cid.GitRaw:  decodeGit,
