@@ -159,15 +159,16 @@ func (x *exchange) withWaysOn(p problem, err error) problem {
 		}
 		p.Ways = append(p.Ways, way{label, a.urlPath(a.below(found) + "/")})
 	}
-	_, _, gateway, onSubdomain := x.splitSubdomain(x.host(x.r))
-	switch {
+	if errors.Is(err, dag.ErrUnsupported) || errors.Is(err, dag.ErrMalformed) {
+		p.Ways = append(p.Ways, way{"Download the block", "?format=raw"})
+	}
+	front := "/"
+	switch _, _, gateway, onSubdomain := x.splitSubdomain(x.host(x.r)); {
 	case onSubdomain:
-		p.Ways = append(p.Ways, way{"Front page", "//" + gateway + "/"})
+		front = "//" + gateway + "/"
 	case errors.Is(err, errInvalidPath):
 		p.Mistyped = cmp.Or(x.query.Get("uri"), x.r.URL.EscapedPath())
-		fallthrough
-	default:
-		p.Ways = append(p.Ways, way{"Front page", "/"})
 	}
+	p.Ways = append(p.Ways, way{"Front page", front})
 	return p
 }

@@ -81,6 +81,8 @@ func TestErrorPagesSayWhichMistakeItIsAndLeadOn(t *testing.T) {
 		{w.get(400, root[:40], browser), "not a valid address", "Front page", "/"},
 		{w.get(400, "/", browser, "Host: bafy.ipfs.example.com"), "not a valid address", "Front page", "//example.com/"},
 		{w.get(404, ipfs(text(testbed.NewContent(), "absent")), browser), "content was not found", "Front page", "/"},
+		{w.get(404, "/ipns/k51qzi5uqu5dlvj2baxnqndepeb86cbk3ng7n3i46uzyxzyqj2xjonzllnv0v8", browser), "name leads nowhere", "Front page", "/"},
+		{w.get(501, "/ipfs/"+w.Put(cid.GitRaw, []byte("blob")).String(), browser), "cannot be shown", "Download the block", "?format=raw"},
 		{w.get(404, root+"/x/y", browser), "no such name", "Go to the top folder", root + "/"},
 		{w.get(404, root+"/a%20b/C/d/e", browser), "no such name", "Go to a b", root + "/a%20b/"},
 		{w.get(404, "/a%20b/C", browser, subdomain), "no such name", "Go to a b", "/a%20b/"},
