@@ -16,16 +16,23 @@ import (
 	"github.com/sluice-gateway/sluice/internal/config"
 	"github.com/sluice-gateway/sluice/internal/daemon"
 	"github.com/sluice-gateway/sluice/internal/demo"
+	"github.com/sluice-gateway/sluice/internal/handover"
 )
 
 func serve(ctx context.Context) error { return run(ctx, environment(), func(*daemon.Gateway) {}) }
 
 // run serves until ctx ends, and calls started once it is listening.
 func run(ctx context.Context, environ []string, started func(*daemon.Gateway)) error {
-	hangups := make(chan os.Signal, 1)
+	hangups, upgrades := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
+	signal.Notify(upgrades, syscall.SIGUSR2)
+	signal.Ignore(syscall.SIGPIPE) // the reader of the log may leave with the first process
+	predecessor, err := handover.Inherit()
+	if err != nil {
+		return err
+	}
 	gateway, err := daemon.Start(daemon.Options{
-		Environ: environ, Output: os.Stderr, Version: buildVersion(),
+		Environ: environ, Output: os.Stderr, Version: buildVersion(), Upgrades: upgrades, Predecessor: predecessor,
 		Fit: func(cfg *config.Config, log *slog.Logger) { fitMemory(cfg, tuneMemory(log), log) },
 	})
 	if err != nil {

@@ -28,7 +28,8 @@ Usage:
   gateway version  print the version
   gateway help     print this text
 
-SIGHUP reloads. SIGTERM drains and stops.
+SIGHUP reloads. SIGUSR2 starts the binary anew and hands over to it. SIGTERM
+drains and stops.
 
 `
 

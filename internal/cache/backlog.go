@@ -68,6 +68,13 @@ func (q *backlog) use(id blockID) (block.Block, bool) {
 	return w.block, ok
 }
 
+// queued counts the blocks that have not been taken.
+func (q *backlog) queued() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.order)
+}
+
 // take returns the oldest blocks, about a batch of them, so that room comes
 // back steadily. They stay until they are released.
 func (q *backlog) take() []blockID {

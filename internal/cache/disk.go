@@ -51,7 +51,10 @@ type Disk struct {
 	// These belong to the goroutine in run, and to Close once that has ended.
 	writer      *writer
 	pausedUntil time.Time
+	released    bool                    // another process may have the folder
+	heir        func(block.Block) error // if set, writes for a released cache
 
+	tasks         chan func()
 	stop, stopped chan struct{}
 	close         func() error
 }
@@ -72,6 +75,7 @@ func OpenDisk(opts DiskOptions) (*Disk, error) {
 		capacity: opts.Capacity,
 		damage:   ratelog.New(opts.Log, time.Minute, 1),
 		failures: ratelog.New(opts.Log, time.Minute, 1),
+		tasks:    make(chan func()),
 		stop:     make(chan struct{}),
 		stopped:  make(chan struct{}),
 	}
@@ -178,14 +182,7 @@ func (d *Disk) shutDown() error {
 	close(d.stop)
 	<-d.stopped
 	defer d.writer.detach()
-	var failed error
-	for ids := d.backlog.take(); len(ids) > 0; ids = d.backlog.take() {
-		failed = errors.Join(failed, d.write(ids))
-	}
-	if err := d.writer.saveMarks(); !unwritable(err) {
-		failed = errors.Join(failed, err)
-	}
-	return failed
+	return d.flush()
 }
 
 func (d *Disk) run() {
@@ -202,8 +199,13 @@ func (d *Disk) run() {
 			if err := d.writer.saveMarks(); err != nil {
 				d.failures.Warn("cannot write to the disk cache", "error", err)
 			}
+		case task := <-d.tasks:
+			task()
+			ready = always
 		case <-ready:
-			ready = d.backlog.ready
+			if ready = d.backlog.ready; d.holding() {
+				continue
+			}
 			if ids := d.backlog.take(); len(ids) > 0 {
 				_ = d.write(ids) // logged, and nobody waits for it
 				ready = always
@@ -212,9 +214,15 @@ func (d *Disk) run() {
 	}
 }
 
-// write moves blocks from the backlog to the disk, or during a pause to nowhere.
+// write moves blocks from the backlog to the disk or the heir, or during a pause
+// to nowhere.
 func (d *Disk) write(ids []blockID) (err error) {
-	if !time.Now().Before(d.pausedUntil) {
+	if d.released {
+		for _, id := range ids {
+			b, _ := d.backlog.find(id)
+			_ = d.heir(b) // it may have exited
+		}
+	} else if !time.Now().Before(d.pausedUntil) {
 		if err = d.store(ids); outOfSpace(err) {
 			err = errors.Join(err, d.writer.shed())
 		}

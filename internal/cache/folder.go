@@ -9,6 +9,9 @@ import (
 	"syscall"
 )
 
+// ErrInUse says that another process has the folder.
+var ErrInUse = errors.New("in use by another gateway")
+
 // A folder is the directory of a disk cache, locked against other processes.
 type folder struct {
 	path string
@@ -24,7 +27,7 @@ func openFolder(path string) (*folder, error) {
 		return nil, err
 	}
 	if lockedElsewhere(lock) {
-		return nil, errors.Join(fmt.Errorf("%s is in use by another gateway: give each its own folder", path), lock.Close())
+		return nil, errors.Join(fmt.Errorf("%s is %w: give each its own folder", path, ErrInUse), lock.Close())
 	}
 	return &folder{path: path, lock: lock}, nil
 }

@@ -168,7 +168,7 @@ func (x *index) drop(l location) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	now, ok := x.locate(l.id)
-	if !ok || now.place != l.place {
+	if !ok || now.place != l.place || now.segment != l.segment {
 		return false
 	}
 	x.leave(now)

@@ -4,6 +4,8 @@
 package cache
 
 import (
+	"iter"
+
 	"github.com/maypok86/otter/v2"
 	"github.com/maypok86/otter/v2/stats"
 
@@ -67,6 +69,14 @@ func (m *Memory) Put(b block.Block) {
 	if m.blocks != nil {
 		m.blocks.SetIfAbsent(b.Key(), b)
 	}
+}
+
+// All yields the blocks, in no order.
+func (m *Memory) All() iter.Seq[block.Block] {
+	if m.blocks == nil {
+		return func(func(block.Block) bool) {}
+	}
+	return m.blocks.Values()
 }
 
 // Stats returns the counters and the size.

@@ -37,10 +37,12 @@ func segmentSizeFor(capacity int64) int64 {
 // attach makes sure that the folder is there, locked and loaded. One that was
 // deleted or mounted anew is loaded afresh.
 func (w *writer) attach() error {
-	if w.folder != nil && !w.folder.replaced() {
-		return nil
+	if w.folder != nil {
+		if !w.folder.replaced() {
+			return nil
+		}
+		w.detach()
 	}
-	w.detach()
 	f, err := openFolder(w.path)
 	if err != nil {
 		return err
@@ -50,7 +52,7 @@ func (w *writer) attach() error {
 		return errors.Join(err, f.lock.Close())
 	}
 	w.folder = f
-	w.index.reset(segments)
+	closeSegments(w.index.reset(segments))
 	if len(segments) > 0 {
 		// Going on in the last segment keeps restarts from adding files.
 		w.active = segments[len(segments)-1]
@@ -60,8 +62,13 @@ func (w *writer) attach() error {
 }
 
 func (w *writer) detach() {
+	closeSegments(w.index.reset(nil))
+	w.unlock()
+}
+
+// unlock leaves the index as it is, and the segments open.
+func (w *writer) unlock() {
 	if w.folder != nil {
-		closeSegments(w.index.reset(nil))
 		_ = w.folder.lock.Close() // only ever read from
 		w.folder, w.active = nil, nil
 	}
@@ -200,6 +207,9 @@ func (w *writer) remove(s *segment) error {
 }
 
 func (w *writer) saveMarks() error {
+	if w.folder == nil {
+		return nil
+	}
 	var failed error
 	for _, s := range w.index.segments {
 		if slots := w.index.takeUnsaved(s); len(slots) > 0 {

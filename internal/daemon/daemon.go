@@ -1,4 +1,5 @@
-// Package daemon runs a gateway as a process: it listens, reloads and drains.
+// Package daemon runs a gateway as a process: it listens, reloads, hands over to
+// a new binary, and drains.
 package daemon
 
 import (
@@ -7,8 +8,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,13 +18,11 @@ import (
 	"github.com/sluice-gateway/sluice/internal/admin"
 	"github.com/sluice-gateway/sluice/internal/app"
 	"github.com/sluice-gateway/sluice/internal/config"
+	"github.com/sluice-gateway/sluice/internal/handover"
 	"github.com/sluice-gateway/sluice/internal/pressure"
 	"github.com/sluice-gateway/sluice/internal/server"
 	"github.com/sluice-gateway/sluice/metrics"
 )
-
-// flushTimeout is how long events and cache writes may take after draining.
-const flushTimeout = 10 * time.Second
 
 // Options configure a Gateway.
 type Options struct {
@@ -34,6 +33,10 @@ type Options struct {
 	Version string
 	// Fit, if set, fits the settings to the machine each time that they are read.
 	Fit func(*config.Config, *slog.Logger)
+	// Upgrades, if set, asks for a new process to take over.
+	Upgrades <-chan os.Signal
+	// Predecessor, if set, is the process that this one takes over from.
+	Predecessor *handover.Predecessor
 }
 
 // A Gateway is a gateway that is listening.
@@ -41,19 +44,23 @@ type Gateway struct {
 	// URL and AdminURL are where it listens.
 	URL, AdminURL string
 
-	opts     Options
-	source   *config.Source
-	cfg      atomic.Pointer[config.Config]
-	changing sync.Mutex // held for a reload
-	style    logStyle
-	log      *slog.Logger
-	metrics  *metrics.Metrics
-	app      *app.App
-	content  *server.Server
-	admin    *http.Server
-	failed   chan error
-	draining atomic.Bool
-	closers  []func(context.Context) // in the order of opening
+	opts    Options
+	source  *config.Source
+	cfg     atomic.Pointer[config.Config]
+	style   logStyle
+	log     *slog.Logger
+	metrics *metrics.Metrics
+	app     *app.App
+	content *server.Server
+	admin   *http.Server
+	failed  chan error
+	unready atomic.Bool
+	closers []func(context.Context) // in the order of opening
+
+	contentListener, adminListener handover.Listener
+
+	changing sync.Mutex // held for a reload or an upgrade
+	leaving  bool       // it is too late for either
 }
 
 // Start reads the settings, opens all that they name, and starts to serve.
@@ -73,48 +80,51 @@ func Start(opts Options) (_ *Gateway, err error) {
 	}
 	g.fit(&cfg)
 	g.cfg.Store(&cfg)
-	if g.app, err = app.Open(cfg, app.Options{Log: g.log, Metrics: g.metrics}); err != nil {
+
+	// The content address comes first: it tells a gateway that is stopping to make
+	// way, and clients wait there in place of being refused.
+	if g.contentListener, err = g.listen("GATEWAY_LISTEN", cfg.Listen); err != nil {
+		return nil, err
+	}
+	if g.adminListener, err = g.listen("GATEWAY_ADMIN_LISTEN", cfg.AdminListen); err != nil {
+		return nil, err
+	}
+	g.app, err = patiently(func() (*app.App, error) { return app.Open(cfg, app.Options{Log: g.log, Metrics: g.metrics}) })
+	if err != nil {
 		return nil, err
 	}
 	g.onClose(g.app.Close)
 
-	content, err := g.listen("GATEWAY_LISTEN", cfg.Listen)
-	if err != nil {
-		return nil, err
-	}
-	operations, err := g.listen("GATEWAY_ADMIN_LISTEN", cfg.AdminListen)
-	if err != nil {
-		return nil, err
-	}
-	g.URL, g.AdminURL = "http://"+content.Addr().String(), "http://"+operations.Addr().String()
-	g.serveContent(content)
-	g.serveAdmin(operations)
+	g.URL, g.AdminURL = "http://"+g.contentListener.Addr().String(), "http://"+g.adminListener.Addr().String()
+	g.serveContent()
+	g.serveAdmin()
 	g.log.Info("serving", "content", g.URL, "admin", g.AdminURL, "upstreams", len(cfg.Upstreams), "version", opts.Version)
+	g.announce()
 	return g, nil
 }
 
-func (g *Gateway) listen(variable, address string) (net.Listener, error) {
-	l, err := net.Listen("tcp", address)
+func (g *Gateway) listen(variable, address string) (handover.Listener, error) {
+	l, err := patiently(func() (handover.Listener, error) { return g.opts.Predecessor.Listen(address) })
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", variable, err)
+		return l, fmt.Errorf("%s: %w", variable, err)
 	}
 	g.onClose(func(context.Context) { l.Close() })
 	return l, nil
 }
 
-func (g *Gateway) serveContent(l net.Listener) {
+func (g *Gateway) serveContent() {
 	monitor, stopWatching := pressure.Watch()
 	g.onClose(func(context.Context) { stopWatching() })
-	g.content = server.New(l, server.Options{
+	g.content = server.New(g.contentListener, server.Options{
 		Handler: g.app, Express: g.app.Express, ClientTimeout: g.settings().ClientTimeout, Pressure: monitor, Log: g.log,
 	})
 	go func() { g.failed <- g.content.Serve() }()
 }
 
-func (g *Gateway) serveAdmin(l net.Listener) {
+func (g *Gateway) serveAdmin() {
 	handler := admin.New(admin.Options{
 		Metrics: g.metrics, Version: g.opts.Version, Tasks: g.tasks(), Token: g.token,
-		Ready: func() bool { return !g.draining.Load() },
+		Ready: func() bool { return !g.unready.Load() },
 	})
 	g.admin = &http.Server{
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
@@ -124,30 +134,28 @@ func (g *Gateway) serveAdmin(l net.Listener) {
 		g.admin.Close()
 		handler.Close()
 	})
-	go func() { g.failed <- g.admin.Serve(l) }()
+	go func() { g.failed <- g.admin.Serve(g.adminListener) }()
 }
 
-// Run serves until ctx ends, lets open responses finish, and closes everything.
+// Run serves until ctx ends or a new process has taken over. It then lets open
+// responses finish, and closes everything.
 func (g *Gateway) Run(ctx context.Context) (err error) {
-	select {
-	case <-ctx.Done():
-	case err = <-g.failed:
+	for {
+		select {
+		case <-g.opts.Upgrades:
+			successor, err := g.startSuccessor(ctx)
+			if err != nil {
+				g.log.Error("upgrade failed, and this process goes on", "error", err.Error())
+				continue
+			}
+			g.retire(ctx, successor)
+			return nil
+		case <-ctx.Done():
+		case err = <-g.failed:
+		}
+		g.stop()
+		return err
 	}
-	g.draining.Store(true)
-	cfg := g.settings()
-	g.log.Info("draining", "delay", cfg.ShutdownDelay, "timeout", cfg.ShutdownTimeout)
-	time.Sleep(cfg.ShutdownDelay)
-	drain, cancel := context.WithTimeout(context.Background(), cfg.ShutdownTimeout)
-	defer cancel()
-	if g.content.Shutdown(drain) != nil {
-		g.log.Warn("broke off the responses that were still open")
-	}
-
-	flush, cancel := context.WithTimeout(context.Background(), flushTimeout)
-	defer cancel()
-	g.close(flush)
-	g.log.Info("stopped")
-	return err
 }
 
 func (g *Gateway) onClose(do func(context.Context)) { g.closers = append(g.closers, do) }

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/sluice-gateway/sluice/internal/config"
 )
@@ -11,6 +12,9 @@ import (
 func (g *Gateway) Reload() (warnings []string, err error) {
 	g.changing.Lock()
 	defer g.changing.Unlock()
+	if g.leaving {
+		return nil, errors.New("this process is stopping")
+	}
 	cfg, warnings, err := g.source.Load()
 	if err = cmp.Or(err, cfg.RequireSource()); err == nil {
 		g.fit(&cfg)

@@ -17,7 +17,7 @@ func TestSystemdUnitIsValid(t *testing.T) {
 	}
 	self, err := os.Executable() // systemd wants any program that exists
 	check(t, err)
-	unit := write(t, t.TempDir(), "sluice.service", shipped(t, "configs/sluice.service", "/usr/local/bin/gateway", self, "/bin/kill", self))
+	unit := write(t, t.TempDir(), "sluice.service", shipped(t, "configs/sluice.service", "/usr/local/bin/gateway", self))
 	// A misspelt key is only a warning, which names the unit.
 	out, err := exec.Command(testbed.Program(t, "systemd-analyze"), "verify", unit).CombinedOutput()
 	if err != nil || strings.Contains(string(out), "sluice.service") {

@@ -36,18 +36,16 @@ func TakeExpress(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	control := http.NewResponseController(w)
-	if control.Flush() != nil || !c.server.enter(c) {
+	if control.Flush() != nil {
 		return
 	}
 	_, buffered, err := control.Hijack()
 	if err != nil {
-		c.server.leave(c)
 		return
 	}
 	ahead, _ := buffered.Peek(buffered.Reader.Buffered())
 	c.unread = slices.Concat(ahead, c.unread)
 	go func() {
-		defer c.server.leave(c)
 		giveBack := c.serveExpress()
 		if c.setIdle(time.Now()); giveBack {
 			c.server.listener.offer(c)
@@ -55,27 +53,6 @@ func TakeExpress(w http.ResponseWriter, r *http.Request) {
 			c.Close()
 		}
 	}()
-}
-
-func (s *Server) enter(c *conn) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.draining.Load() {
-		return false
-	}
-	s.express[c]++
-	return true
-}
-
-// leave counts, because a connection that was given back may enter again
-// before the goroutine that gave it has left.
-func (s *Server) leave(c *conn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.express[c]--; s.express[c] == 0 {
-		delete(s.express, c)
-	}
-	s.left.Broadcast()
 }
 
 // serveExpress answers requests for as long as it can. It reports whether the
@@ -100,9 +77,6 @@ func (c *conn) serveExpress() (giveBack bool) {
 			date = append(now.UTC().AppendFormat(append(date[:0], "Date: "...), http.TimeFormat), "\r\n\r\n"...)
 			_ = c.SetReadDeadline(now.Add(idleTimeout))
 		}
-		if c.server.draining.Load() { // checked after the deadline, which Shutdown cuts short
-			return false
-		}
 		if len(pending) == 0 {
 			c.setIdle(now)
 			n, err := c.Read(buffer)
@@ -118,7 +92,7 @@ func (c *conn) serveExpress() (giveBack bool) {
 
 		length := head.parse(pending)
 		head.Time, reply.Header, reply.Body = now, reply.Header[:0], reply.Body[:0]
-		if length == 0 || !c.server.opts.Express(&head, &reply) {
+		if length == 0 || c.server.draining.Load() || !c.server.opts.Express(&head, &reply) {
 			c.unread = append(bytes.Clone(pending), c.unread...)
 			return true
 		}

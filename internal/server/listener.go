@@ -18,6 +18,7 @@ type listener struct {
 	faults    chan error
 	closed    chan struct{}
 	closeOnce sync.Once
+	accepting sync.Mutex // held until an accepted connection has been counted
 }
 
 func newListener(l net.Listener, s *Server) *listener {
@@ -29,13 +30,12 @@ func newListener(l net.Listener, s *Server) *listener {
 
 func (l *listener) run() {
 	for {
-		c, err := l.Listener.Accept()
-		if tcp, ok := c.(*net.TCPConn); ok {
-			c = newConn(tcp, l.server)
-		}
-		if err == nil {
+		switch c, err := l.accept(); {
+		case err == nil:
 			l.offer(c)
-		} else {
+		case l.server.draining.Load():
+			return
+		default:
 			select {
 			case l.faults <- err: // net/http backs off, or gives up
 			case <-l.closed:
@@ -44,6 +44,23 @@ func (l *listener) run() {
 		}
 		l.server.crowd.makeRoom(l.closed)
 	}
+}
+
+func (l *listener) accept() (net.Conn, error) {
+	l.accepting.Lock()
+	defer l.accepting.Unlock()
+	c, err := l.Listener.Accept()
+	if tcp, ok := c.(*net.TCPConn); ok {
+		c = newConn(tcp, l.server)
+	}
+	return c, err
+}
+
+// stopAccepting returns when the crowd has all connections that it will ever have.
+func (l *listener) stopAccepting() {
+	l.Listener.Close()
+	l.accepting.Lock()
+	defer l.accepting.Unlock()
 }
 
 func (l *listener) offer(c net.Conn) {

@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -43,10 +42,6 @@ type Server struct {
 	listener *listener
 	crowd    crowd
 	draining atomic.Bool
-
-	mu      sync.Mutex
-	express map[*conn]int
-	left    sync.Cond // a connection has left the express lane
 }
 
 type connKey struct{}
@@ -54,11 +49,10 @@ type connKey struct{}
 // New returns a Server that is ready to serve l.
 func New(l net.Listener, opts Options) *Server {
 	opts.Pressure = cmp.Or(opts.Pressure, new(pressure.Monitor))
-	s := &Server{opts: opts, express: map[*conn]int{}, crowd: crowd{pressure: opts.Pressure, epoch: time.Now()}}
-	s.left.L = &s.mu
+	s := &Server{opts: opts, crowd: crowd{pressure: opts.Pressure, epoch: time.Now()}}
 	s.listener = newListener(l, s)
 	s.http = &http.Server{
-		Handler:        opts.Handler,
+		Handler:        http.HandlerFunc(s.serveHTTP),
 		ReadTimeout:    requestTimeout,
 		ConnState:      follow,
 		IdleTimeout:    idleTimeout,
@@ -78,37 +72,6 @@ func (s *Server) Serve() error {
 		return err
 	}
 	return nil
-}
-
-// Shutdown lets open responses finish, and breaks them off when ctx ends. It
-// returns an error if it came to that.
-func (s *Server) Shutdown(ctx context.Context) error {
-	s.draining.Store(true)
-	s.eachExpress(func(c *conn) { _ = c.SetReadDeadline(time.Now()) })
-	err := s.http.Shutdown(ctx)
-	if err != nil {
-		_ = s.http.Close()
-	}
-	s.listener.Close() // in case Serve has not got to it
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// This needs the lock, so no connection is broken off before it is counted.
-	stop := context.AfterFunc(ctx, func() { s.eachExpress(func(c *conn) { c.Close() }) })
-	defer stop()
-	for len(s.express) > 0 {
-		s.left.Wait()
-		err = cmp.Or(err, ctx.Err())
-	}
-	return err
-}
-
-func (s *Server) eachExpress(do func(*conn)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for c := range s.express {
-		do(c)
-	}
 }
 
 // ResetUnlessDone makes r's connection end in a reset if it is closed before

@@ -91,16 +91,14 @@ func express(head *Head, reply *Reply) bool {
 	return string(head.Target) != "/plain"
 }
 
-// awaitExpress waits until so many connections are in the express lane.
-func (f *fixture) awaitExpress(n int) {
+// awaitNoConnection waits until the server has closed them all.
+func (f *fixture) awaitNoConnection() {
 	f.t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-		count := 0
-		if f.eachExpress(func(*conn) { count++ }); count == n {
-			return
+	for deadline := time.Now().Add(30 * time.Second); f.opts.Pressure.Connections.Load() > 0; time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			f.t.Fatal("a connection stays open")
 		}
 	}
-	f.t.Fatalf("the express lane never had %d connections", n)
 }
 
 type client struct {
@@ -193,7 +191,7 @@ func TestClientThatReadsNothingIsCutOff(t *testing.T) {
 	if err := <-f.written; err == nil {
 		t.Error("the write did not fail")
 	}
-	f.awaitExpress(0)
+	f.awaitNoConnection()
 	for _, c := range []*client{ordinary, express} {
 		if _, err := io.Copy(io.Discard, c.response()); err == nil {
 			t.Error("a part passed for the whole")
@@ -230,6 +228,16 @@ func TestDrainingClosesIdleConnectionsAndFinishesResponses(t *testing.T) {
 	}
 	if err := <-drained; err != nil {
 		t.Error(err)
+	}
+}
+
+func TestDrainingAnswersEachConnectionOnceMore(t *testing.T) {
+	f := start(t, time.Minute)
+	clients := []*client{f.dial(), f.dialExpress()} // the second shows that the first was accepted
+	f.StopAccepting()
+	for _, c := range clients {
+		c.send(get("/last")).expect("ordinary /last")
+		c.expectClose()
 	}
 }
 

@@ -1,0 +1,90 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sluice-gateway/sluice/internal/cache"
+)
+
+const (
+	// flushTimeout is how long events and cache writes may take after draining.
+	flushTimeout = 10 * time.Second
+	// restartPatience is how long a gateway that starts waits for one that stops
+	// to make way. Both look every restartPoll.
+	restartPatience = 5 * time.Second
+	restartPoll     = 20 * time.Millisecond
+)
+
+// stop fails /readyz, serves on for the delay, drains, and closes everything.
+func (g *Gateway) stop() {
+	g.unready.Store(true)
+	g.changing.Lock()
+	g.leaving = true
+	g.changing.Unlock()
+	cfg := g.settings()
+	g.log.Info("draining", "delay", cfg.ShutdownDelay, "timeout", cfg.ShutdownTimeout)
+	time.Sleep(cfg.ShutdownDelay)
+
+	g.content.StopAccepting()
+	ctx, cancel := context.WithTimeout(context.Background(), cfg.ShutdownTimeout)
+	var watching sync.WaitGroup
+	watching.Go(func() { g.makeWay(ctx) })
+	g.drain(ctx)
+	cancel()
+	watching.Wait()
+	g.flushAndClose()
+}
+
+func (g *Gateway) drain(ctx context.Context) {
+	if g.content.Shutdown(ctx) != nil {
+		g.log.Warn("broke off the responses that were still open")
+	}
+}
+
+func (g *Gateway) flushAndClose() {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
+	g.close(ctx)
+	g.log.Info("stopped")
+}
+
+// makeWay gives up the admin address and the disk cache as soon as another process
+// listens on the content address, so that a restart need not wait for the drain.
+// Until then, probes and scrapes need the one, and open responses fill the other.
+func (g *Gateway) makeWay(ctx context.Context) {
+	for tick := time.Tick(restartPoll); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", g.contentListener.Addr().String()); err == nil {
+			conn.Close()
+			break
+		}
+	}
+	g.log.Info("making way for a new process")
+	g.leaveAdminAddress()
+	_ = g.app.ReleaseDisk(ctx) // fails only when it is about to be closed anyway
+}
+
+// leaveAdminAddress lets the requests that are open there go on.
+func (g *Gateway) leaveAdminAddress() {
+	g.adminListener.Close()
+	g.admin.SetKeepAlivesEnabled(false)
+}
+
+// patiently opens what a gateway that is stopping may still hold.
+func patiently[T any](open func() (T, error)) (T, error) {
+	for deadline := time.Now().Add(restartPatience); ; time.Sleep(restartPoll) {
+		opened, err := open()
+		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, cache.ErrInUse) || time.Now().After(deadline) {
+			return opened, err
+		}
+	}
+}

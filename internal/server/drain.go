@@ -1,0 +1,64 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// http.Server.Shutdown loses requests: it closes a connection whose next request
+// is on its way, and drops the first one of a connection that it has just
+// accepted. So a Server asks its clients to leave, and waits until they have.
+
+const (
+	// drainGrace is how long an idle connection may still bring a request.
+	drainGrace = time.Second
+	drainPoll  = 10 * time.Millisecond
+)
+
+// StopAccepting closes the listener, and has each connection end after its next
+// response. Connections that wait in the kernel stay there for any other process
+// that holds the socket.
+func (s *Server) StopAccepting() {
+	s.draining.Store(true)
+	s.listener.stopAccepting()
+}
+
+// Shutdown stops accepting and lets open responses finish. It breaks them off
+// when ctx ends, and returns an error if it came to that.
+func (s *Server) Shutdown(ctx context.Context) (err error) {
+	s.StopAccepting()
+	for start := time.Now(); s.opts.Pressure.Connections.Load() > 0 && ctx.Err() == nil; time.Sleep(drainPoll) {
+		if time.Since(start) > drainGrace {
+			s.crowd.closeIdleSince(time.Now().Add(-drainGrace))
+		}
+	}
+	for key := range s.crowd.conns.Range {
+		c := key.(*conn)
+		if c.idleSince.Load() == 0 {
+			err = ctx.Err()
+		}
+		c.Close()
+	}
+	_ = s.http.Close()
+	s.listener.Close() // in case Serve has not got to it
+	return err
+}
+
+func (w *crowd) closeIdleSince(latest time.Time) {
+	for key := range w.conns.Range {
+		c := key.(*conn)
+		if waiting, _ := c.peek(); !waiting {
+			if since := c.idleSince.Load(); since != 0 && since <= w.clock(latest) {
+				c.Close()
+			}
+		}
+	}
+}
+
+func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
+	if s.draining.Load() {
+		w.Header().Set("Connection", "close")
+	}
+	s.opts.Handler.ServeHTTP(w, r)
+}
