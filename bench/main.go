@@ -64,6 +64,7 @@ var rows = []row{
 	{"tree", "40 folders of 50 files of 8 KiB at 50 ms", tree},
 	{"trips", "a deep path and a TAR from Kubo at 100 ms", trips},
 	{"stream", "256 MiB from Kubo over a link of 1 Gbit/s", stream},
+	{"stores", "256 MiB from an indexed CAR in each remote kind of store, at 500 Mbit/s and 50 ms", stores},
 	{"capped", "256 MiB from an upstream that allows 200 requests a minute", capped},
 	{"hot", "cached files, 64 connections", hot},
 	{"growth", "ten times the file, the directory and the connections", growth},
@@ -77,6 +78,7 @@ var rows = []row{
 var cases = []string{
 	"provider/20ms", "provider/100ms", "provider/bbr", "provider/loss", "provider/lossier",
 	"seed/20ms", "seed/50ms", "seed/100ms",
+	"stores/s3", "stores/gs", "stores/oci", "stores/sftp", "stores/ssh",
 	"files/8/1.5x", "files/8/4x", "files/20/1.5x", "files/20/4x",
 	"files/40/1.5x", "files/40/4x", "files/mix/1.5x", "files/mix/4x",
 	"names/load", "names/cpu", "memory/listing", "memory/bombs",

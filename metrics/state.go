@@ -47,6 +47,8 @@ type UpstreamState struct {
 	BaseLatency time.Duration
 	// Health is up, paused, down, distrusted, rejecting or misdirected.
 	Health string
+	// CARs is nil for an upstream that cannot have any.
+	CARs *CARState
 	// Cause says why it is not up, or which of its caps is spent.
 	Cause string
 	Caps  []CapState
@@ -58,6 +60,9 @@ type CapState struct {
 	Name         string
 	Amount, Left int64
 }
+
+// CARState counts the CAR files of an upstream, and the blocks in its index.
+type CARState struct{ Served, Indexing, Skipped, Blocks int }
 
 // CacheState describes one tier of the cache.
 type CacheState struct {
@@ -125,6 +130,12 @@ func collectUpstreams(out emitter, states []UpstreamState) {
 		out.gauge("upstream_adaptive", "1 if the upstream's limit adapts.", oneIf(u.Adaptive))
 		out.gauge("upstream_estimated_requests_per_second", "The limiter's estimate of the upstream's best throughput.", u.Throughput)
 		out.gauge("upstream_base_latency_seconds", "The limiter's estimate of the upstream's unloaded latency.", u.BaseLatency.Seconds())
+		if cars := u.CARs; cars != nil {
+			for state, n := range map[string]int{"served": cars.Served, "indexing": cars.Indexing, "skipped": cars.Skipped} {
+				out.with("state", state).gauge("upstream_cars", "CAR files of the upstream.", float64(n))
+			}
+			out.gauge("upstream_indexed_blocks", "Blocks in the index of the upstream's CAR files.", float64(cars.Blocks))
+		}
 		for _, health := range healths {
 			out.with("state", health).gauge("upstream_health", "1 for the state that the upstream is in.", oneIf(u.Health == health))
 		}

@@ -2,17 +2,13 @@ package upstream
 
 import (
 	"bytes"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/web"
 )
 
 // These answers of a gateway, like a miss, say nothing about its capacity.
@@ -44,10 +40,13 @@ func refusesForm(err error) bool {
 	return errors.Is(err, ErrUnsupported) && !errors.Is(err, errBadRequest) && !errors.Is(err, errPage)
 }
 
-// A statusError is an HTTP status that stands for a failure.
-type statusError int
+// The stores of files have these in common with gateways.
+type (
+	statusError      = web.StatusError
+	certificateError = web.CertificateError
+)
 
-func (e statusError) Error() string { return "answered " + statusLine(int(e)) }
+var statusLine, retryAfter, withoutAddresses = web.StatusLine, web.RetryAfter, web.WithoutAddresses
 
 // A statusMiss is an HTTP status that stands for a miss of some kind.
 type statusMiss struct {
@@ -65,23 +64,6 @@ func statusOf(err error) int {
 	}
 	status, _ := errors.AsType[statusError](err)
 	return int(status)
-}
-
-// A certificateError leaves out the host names that the original gives.
-type certificateError struct{ error }
-
-func (e certificateError) Unwrap() error { return e.error }
-
-func (e certificateError) Error() string {
-	fault := "is not valid"
-	if invalid, ok := errors.AsType[x509.CertificateInvalidError](e.error); ok && invalid.Reason == x509.Expired {
-		fault = "has expired, or this machine's clock is wrong"
-	} else if is[x509.HostnameError](e.error) {
-		fault = "is for another name"
-	} else if is[x509.UnknownAuthorityError](e.error) {
-		fault = "is from an unknown authority"
-	}
-	return "its TLS certificate " + fault
 }
 
 // toEverything returns the error for an answer that the control got too. It is
@@ -103,11 +85,6 @@ func toEverything(err error) error {
 		advice = "its credentials"
 	}
 	return fmt.Errorf("it answers %s to everything: check %s", statusLine(status), advice)
-}
-
-// statusLine leaves out the other side's own wording, which may be anything.
-func statusLine(code int) string {
-	return strings.TrimSpace(strconv.Itoa(code) + " " + http.StatusText(code))
 }
 
 // classify turns an answer other than 200, with the start of its body, into an error.
@@ -137,36 +114,4 @@ func classify(res *http.Response, body []byte, call call) error {
 		return statusError(res.StatusCode)
 	}
 	return statusMiss{miss, res.StatusCode}
-}
-
-// retryAfter reads seconds or a date. Anything else is no pause at all.
-func retryAfter(value string, now time.Time) time.Duration {
-	seconds, err := strconv.ParseUint(strings.TrimSpace(value), 10, 31)
-	if err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(seconds) * time.Second
-	}
-	if date, err := http.ParseTime(value); err == nil {
-		return max(date.Sub(now), 0)
-	}
-	return 0
-}
-
-// withoutAddresses strips a network error of the addresses that it names,
-// since clients get to read it.
-func withoutAddresses(err error) error {
-	if is[*tls.CertificateVerificationError](err) {
-		return certificateError{err}
-	}
-	if err != nil && err.Error() == http.StatusText(http.StatusProxyAuthRequired) {
-		return statusError(http.StatusProxyAuthRequired) // all that net/http keeps of a refused CONNECT
-	}
-	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
-		return errors.New("no such host")
-	} else if ok {
-		return errors.New("DNS look-up failed")
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok {
-		return op.Err
-	}
-	return err
 }

@@ -122,7 +122,6 @@ func TestFileSaysWhatIsWrongWithAPath(t *testing.T) {
 	dir, sample := t.TempDir(), fileNewSample(t, 1)
 	for _, test := range []struct{ path, want string }{
 		{filepath.Join(dir, "absent.car"), "no such file"},
-		{t.TempDir(), "no *.car file"},
 		{fileWrite(t, dir, "empty.car", nil), "not a CAR"},
 		{fileWrite(t, dir, "page.car", []byte("<html>"+strings.Repeat("text ", 100))), "not a CAR"},
 		{fileWrite(t, dir, "cut1.car", sample.car[:len(sample.car)-1]), "truncated"},

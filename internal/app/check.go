@@ -100,22 +100,30 @@ func checksFor(ctx context.Context, cfg config.Config, samples []cid.Cid) (check
 	return checks
 }
 
+// A store is a prober if it is a gateway, and a checker if it has files.
+type (
+	prober interface {
+		Probe(context.Context) (formats []string, roundTrip time.Duration, err error)
+	}
+	checker interface {
+		Check(context.Context) (offers string, err error)
+	}
+)
+
 func checkUpstream(ctx context.Context, cfg config.Config, u config.Upstream, samples []cid.Cid) finding {
-	f := finding{subject: "upstream " + u.Name, offers: "raw blocks"}
+	f := finding{subject: "upstream " + u.Name}
 	store, err := fleet.OpenStore(cfg, u)
 	if f.err = err; err != nil {
 		return f
 	}
 	defer store.Close()
-	start := time.Now()
 	switch store := store.(type) {
-	case *upstream.HTTPStore:
+	case prober:
 		var formats []string
 		formats, f.roundTrip, f.err = store.Probe(ctx)
 		f.offers = strings.Join(formats, " and ")
-	case interface{ Check(context.Context) error }:
-		f.err = store.Check(ctx)
-		f.roundTrip = time.Since(start)
+	case checker:
+		f.offers, f.err = store.Check(ctx)
 	}
 	_, untrusted := errors.AsType[x509.UnknownAuthorityError](f.err)
 	switch {

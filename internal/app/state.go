@@ -55,6 +55,9 @@ func upstreamState(u *fleet.Upstream) metrics.UpstreamState {
 		Name: u.Name, Tier: u.Tier, Adaptive: u.Adaptive, Health: string(s.Health),
 		Limit: s.Limit, InFlight: s.InFlight, Searches: s.Searches, Throughput: s.Throughput, BaseLatency: s.BaseLatency,
 	}
+	if cars, ok := u.CARs(); ok {
+		state.CARs = (*metrics.CARState)(&cars)
+	}
 	if s.Cause != nil {
 		state.Cause = s.Cause.Error()
 	}

@@ -21,7 +21,7 @@ type settings struct {
 	AdminTokenFile string    `env:"ADMIN_TOKEN_FILE" unset:"off" help:"A file that holds that token. It is read at each use."`
 	EnvFile        string    `env:"ENV_FILE" unset:"off" help:"A file of these settings, read at the start and at each reload. The environment overrides it."`
 
-	Upstreams           upstreamURLs `env:"UPSTREAMS" unset:"none" help:"Where content comes from: a list of http, https, file or s3 URLs."`
+	Upstreams           upstreamURLs `env:"UPSTREAMS" unset:"none" help:"Where content comes from: a list of http, https, file, s3, gs, oci, sftp or ssh URLs."`
 	Routers             routerURLs   `env:"ROUTERS" unset:"off" help:"Base URLs of Delegated Routing V1 servers, asked for providers when no upstream has the content."`
 	RoutersAllowPrivate bool         `env:"ROUTERS_ALLOW_PRIVATE" envDefault:"false" help:"Whether providers on loopback, private or link-local addresses are used."`
 

@@ -40,7 +40,7 @@ type Upstream struct {
 // lines override _HEADERS, which override the URL's userinfo.
 func (u Upstream) Header() (http.Header, error) {
 	request := http.Request{Header: http.Header{}}
-	if u.user != nil {
+	if u.user != nil && u.URL.Scheme != "ssh" {
 		password, _ := u.user.Password()
 		request.SetBasicAuth(u.user.Username(), password)
 	}
@@ -53,6 +53,13 @@ func (u Upstream) Header() (http.Header, error) {
 		maps.Copy(request.Header, fromFile)
 	}
 	return request.Header, nil
+}
+
+// Login returns an sftp or ssh URL with its user.
+func (u Upstream) Login() *url.URL {
+	login := *u.URL
+	login.User = u.user
+	return &login
 }
 
 // RootCAs reads the certificates to trust. Nil means the system's.
@@ -94,17 +101,17 @@ func (s numberedSettings) check(namePrefix string, values map[string]string) (fa
 		faults = append(faults, fmt.Errorf("%s%s is set, but %[1]sURL is not: these options do not apply to %[3]sUPSTREAMS",
 			namePrefix, option, prefix))
 	}
-	if u := s.URL.url; u != nil && !strings.HasPrefix(u.Scheme, "http") && (s.Headers != nil || s.HeadersFile != "") {
+	if u := s.URL.url; u != nil && !slices.Contains([]string{"http", "https", "ssh"}, u.Scheme) && (s.Headers != nil || s.HeadersFile != "") {
 		faults = append(faults, fault(namePrefix+"URL", values["URL"],
-			fmt.Errorf("want an http or https URL, since %sHEADERS or _HEADERS_FILE is set", namePrefix)))
+			fmt.Errorf("want an http, https or ssh URL, since %sHEADERS or _HEADERS_FILE is set", namePrefix)))
 	}
 	if s.HeadersFile != "" {
 		if _, err := readHeadersFile(s.HeadersFile); err != nil {
 			faults = append(faults, fault(namePrefix+"HEADERS_FILE", s.HeadersFile, err))
 		}
 	}
-	if u := s.URL.url; u != nil && u.Scheme != "https" && u.Scheme != "s3" && s.CAFile != "" {
-		faults = append(faults, fault(namePrefix+"URL", values["URL"], fmt.Errorf("want an https or s3 URL, since %sCA_FILE is set", namePrefix)))
+	if u := s.URL.url; u != nil && !slices.Contains([]string{"https", "s3", "gs", "oci"}, u.Scheme) && s.CAFile != "" {
+		faults = append(faults, fault(namePrefix+"URL", values["URL"], fmt.Errorf("want an https, s3, gs or oci URL, since %sCA_FILE is set", namePrefix)))
 	}
 	if _, err := (Upstream{caFile: s.CAFile}).RootCAs(); err != nil {
 		faults = append(faults, fault(namePrefix+"CA_FILE", s.CAFile, err))

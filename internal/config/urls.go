@@ -27,10 +27,18 @@ func parseUpstreamURL(s string) (upstreamURL, error) {
 		u, err = parseBaseURL(s, "/ipfs")
 	case "s3":
 		u, err = parseS3URL(s)
+	case "gs":
+		u, err = parseGSURL(s)
+	case "oci", "oci+http":
+		u, err = parseOCIURL(s)
+	case "sftp":
+		u, err = parseLoginURL(s, "sftp")
+	case "ssh":
+		u, err = parseTunnelURL(s)
 	case "file":
 		u, err = parseFileURL(rest)
 	default:
-		err = errors.New("want a URL that begins with http://, https://, file:// or s3://")
+		err = errors.New("want a URL that begins with http://, https://, file://, s3://, gs://, oci://, sftp:// or ssh://")
 	}
 	return upstreamURL{u}, err
 }
@@ -96,6 +104,57 @@ func parseS3URL(s string) (*url.URL, error) {
 	return u, nil
 }
 
+func parseGSURL(s string) (*url.URL, error) {
+	u, err := parseURL(s, "gs")
+	if err != nil || u.User != nil || u.Port() != "" || !hasOnly(u, "keyTransform") {
+		return nil, errors.New("want gs://bucket or gs://bucket/prefix; credentials are Google's default ones")
+	}
+	u.Path, u.RawPath = strings.TrimRight(u.Path, "/"), ""
+	return u, nil
+}
+
+func parseOCIURL(s string) (*url.URL, error) {
+	u, err := parseURL(strings.Replace(s, "@sha256:", "%40sha256:", 1), "oci", "oci+http")
+	if err != nil || u.User != nil || strings.Trim(u.Path, "/") == "" || !hasOnly(u) {
+		return nil, errors.New("want oci://registry/repository or oci://registry/repository:tag; credentials go in Docker's config.json")
+	}
+	u.Path, u.RawPath = strings.TrimRight(u.Path, "/"), ""
+	return u, nil
+}
+
+func parseLoginURL(s, scheme string) (*url.URL, error) {
+	u, err := parseURL(s, scheme)
+	if err != nil {
+		return nil, err
+	}
+	if _, hasPassword := u.User.Password(); hasPassword || !hasOnly(u, "key", "known_hosts") {
+		return nil, errors.New("want no password, and no options but ?key=FILE&known_hosts=FILE")
+	}
+	return u, nil
+}
+
+func parseTunnelURL(s string) (*url.URL, error) {
+	u, err := parseLoginURL(s, "ssh")
+	if err != nil {
+		return nil, err
+	}
+	gateway, err := parseBaseURL("http:/"+u.Path, "/ipfs")
+	if err != nil || gateway.Port() == "" {
+		return nil, errors.New("want the gateway's address and port as the host sees them, as in ssh://user@host/127.0.0.1:8080")
+	}
+	u.Path, u.RawPath = "/"+gateway.Host+gateway.Path, ""
+	return u, nil
+}
+
+// hasOnly reports whether u's query is sound, and has no other options.
+func hasOnly(u *url.URL, options ...string) bool {
+	query, err := url.ParseQuery(u.RawQuery)
+	for _, option := range options {
+		query.Del(option)
+	}
+	return err == nil && len(query) == 0
+}
+
 // parseFileURL takes what follows "file:". People write file://archive.car for a
 // relative path and leave spaces unescaped, so it is read as a path.
 func parseFileURL(rest string) (*url.URL, error) {
@@ -115,7 +174,7 @@ func parseFileURL(rest string) (*url.URL, error) {
 
 const hidden = "***"
 
-var urlStart = regexp.MustCompile(`(?i)(^|[,\s])[\s"']*[a-z][a-z0-9]*://`)
+var urlStart = regexp.MustCompile(`(?i)(^|[,\s])[\s"']*[a-z][a-z0-9+]*://`)
 
 // redact hides the userinfo, path and query of all that looks like a URL in a
 // value. It works on text, because its values are those that did not parse.

@@ -9,11 +9,9 @@ import (
 	"net/url"
 
 	"github.com/sluice-gateway/sluice/internal/config"
+	"github.com/sluice-gateway/sluice/internal/store/file"
 	"github.com/sluice-gateway/sluice/upstream"
 )
-
-// localReads is how many reads a file upstream, which has no limit, is good for.
-const localReads = 64
 
 // A Store must be closed.
 type Store interface {
@@ -33,7 +31,7 @@ type Opener struct {
 func (o Opener) Open() (Set, error) {
 	set := Set{OpenProvider: o.provider}
 	for _, u := range o.Config.Upstreams {
-		store, err := OpenStore(o.Config, u)
+		store, err := openStore(o.Config, u, o.Log)
 		if err != nil {
 			set.Close()
 			return Set{}, fmt.Errorf("upstream %s (GATEWAY_UPSTREAMS or GATEWAY_UPSTREAM_<i>_URL): %w", u.Name, err)
@@ -52,30 +50,11 @@ func isLocal(u config.Upstream) bool { return u.URL != nil && u.URL.Scheme == "f
 func Ceiling(cfg config.Config, u config.Upstream) int {
 	switch {
 	case isLocal(u):
-		return localReads
+		return file.MaxReads
 	case u.Concurrency > 0:
 		return u.Concurrency
 	}
 	return cfg.ConcurrencyMax
-}
-
-// OpenStore returns the store for an upstream, by the scheme of its URL.
-func OpenStore(cfg config.Config, u config.Upstream) (Store, error) {
-	roots, err := u.RootCAs()
-	if err != nil {
-		return nil, err
-	}
-	switch u.URL.Scheme {
-	case "file":
-		return upstream.OpenFile(u.URL.Path)
-	case "s3":
-		return upstream.NewS3(upstream.S3Options{URL: u.URL.String(), MaxConns: Ceiling(cfg, u), RootCAs: roots})
-	}
-	header, err := u.Header()
-	if err != nil {
-		return nil, err
-	}
-	return upstream.NewHTTP(upstream.HTTPOptions{URL: u.URL, Header: header, MaxConns: Ceiling(cfg, u), RootCAs: roots}), nil
 }
 
 // Limit puts a LimitedStore around a store.

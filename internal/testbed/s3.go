@@ -90,6 +90,11 @@ func (s *S3) Env() []string {
 	}
 }
 
+// CurlFlags returns those by which curl signs a request for this server.
+func (s *S3) CurlFlags() []string {
+	return []string{"--aws-sigv4", "aws:amz:" + s3Region + ":s3", "--user", s3KeyID + ":" + s3Secret, "-H", "X-Amz-Content-Sha256: UNSIGNED-PAYLOAD"}
+}
+
 // PutObject stores data in the bucket under any name.
 func (s *S3) PutObject(name string, data []byte) error {
 	if status := s.send(http.MethodPut, name, data); status != http.StatusOK {

@@ -1,66 +1,63 @@
-package upstream
+package s3
 
 import (
 	"cmp"
 	"encoding/xml"
-	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"net/http"
 	"regexp"
 	"time"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/store"
+	"github.com/sluice-gateway/sluice/internal/web"
 )
 
 var (
-	s3CodeForm   = regexp.MustCompile(`^[A-Z][a-z][A-Za-z.]{1,48}$`)
-	s3RegionForm = regexp.MustCompile(`^[A-Za-z0-9_-]{1,40}$`)
+	codeForm   = regexp.MustCompile(`^[A-Z][a-z][A-Za-z.]{1,48}$`)
+	regionForm = regexp.MustCompile(`^[A-Za-z0-9_-]{1,40}$`)
 )
 
-// errS3Denied is the refusal that S3 also gives for a missing object.
-var errS3Denied = errors.New("access denied")
-
-// s3Failure consumes an answer that is no success, and says what it means.
+// failure consumes an answer that is no success, and says what it means.
 // S3's own message is left out, since it may repeat the request's credentials.
-func s3Failure(res *http.Response, region string, signed bool) error {
-	code := s3ErrorCode(res)
+func failure(res *http.Response, region string, signed bool) error {
+	code := errorCode(res)
 	switch status := res.StatusCode; {
 	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable, code == "SlowDown":
 		return &block.BusyError{
-			Reason:     cmp.Or(code, statusLine(status)),
-			RetryAfter: retryAfter(res.Header.Get("Retry-After"), time.Now()),
+			Reason:     cmp.Or(code, web.StatusLine(status)),
+			RetryAfter: web.RetryAfter(res.Header.Get("Retry-After"), time.Now()),
 		}
 	case code == "NoSuchKey", code == "" && status == http.StatusNotFound && res.Request.Method != http.MethodPut:
-		return block.ErrNotFound
+		return fs.ErrNotExist
 	}
-	var err error = statusError(res.StatusCode)
+	var err error = web.StatusError(res.StatusCode)
 	if res.StatusCode == http.StatusForbidden && (code == "AccessDenied" || code == "") {
-		err = fmt.Errorf("%w (%w)", err, errS3Denied)
+		err = fmt.Errorf("%w (%w)", err, store.ErrDenied)
 	} else if code != "" {
 		err = fmt.Errorf("%w (%s)", err, code)
 	}
-	if advice := s3Advice(res, code, region, signed); advice != "" {
+	if advice := adviceFor(res, code, region, signed); advice != "" {
 		err = fmt.Errorf("%w: %s", err, advice)
 	}
 	return err
 }
 
-func s3ErrorCode(res *http.Response) string {
-	defer discard(res)
+func errorCode(res *http.Response) string {
 	var body struct{ Code string }
-	if xml.NewDecoder(io.LimitReader(res.Body, maxErrorBody)).Decode(&body) != nil || !s3CodeForm.MatchString(body.Code) {
+	if xml.Unmarshal(web.Discard(res), &body) != nil || !codeForm.MatchString(body.Code) {
 		return ""
 	}
 	return body.Code
 }
 
-func s3Advice(res *http.Response, code, region string, signed bool) string {
+func adviceFor(res *http.Response, code, region string, signed bool) string {
 	actual := res.Header.Get("X-Amz-Bucket-Region")
 	switch {
 	case code == "NoSuchBucket":
 		return "the bucket does not exist"
-	case res.StatusCode < http.StatusForbidden && actual != region && s3RegionForm.MatchString(actual):
+	case res.StatusCode < http.StatusForbidden && actual != region && regionForm.MatchString(actual):
 		return "set AWS_REGION to " + actual
 	case code == "AuthorizationHeaderMalformed", code == "PermanentRedirect":
 		return "check AWS_REGION"

@@ -1,6 +1,7 @@
-package upstream
+package s3
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
@@ -23,22 +25,21 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
+
+	"github.com/sluice-gateway/sluice/internal/store"
 )
 
-// errNoCredentials says that none are set up, as opposed to set up and broken.
-var errNoCredentials = errors.New("no AWS credentials")
-
-// An s3Config is what the AWS SDK makes of the variables and the shared files.
-type s3Config struct {
+// settings are what the AWS SDK makes of the variables and the shared files.
+type settings struct {
 	aws.Config
 	env     config.EnvConfig
 	profile config.SharedConfig
 }
 
-// s3LoadConfig contacts nobody.
-func s3LoadConfig(ctx context.Context) (c s3Config, err error) {
-	s3TidyEnv()
-	client := awshttp.NewBuildableClient().WithTimeout(s3RenewTimeout).WithTransportOptions(func(t *http.Transport) {
+// loadSettings contacts nobody.
+func loadSettings(ctx context.Context) (c settings, err error) {
+	tidyEnv()
+	client := awshttp.NewBuildableClient().WithTimeout(store.RenewTimeout).WithTransportOptions(func(t *http.Transport) {
 		t.DisableKeepAlives, t.Proxy = true, proxyBeyondLink
 	})
 	c.Config, err = config.LoadDefaultConfig(ctx,
@@ -56,7 +57,7 @@ func s3LoadConfig(ctx context.Context) (c s3Config, err error) {
 				o.Client = sts.New(client.Options(), stsAtCommonEndpoint)
 			}
 		}),
-		// When to ask, and to ask again, is up to s3Credentials.
+		// When to ask, and to ask again, is up to store.Keyring.
 		config.WithRetryer(func() aws.Retryer { return aws.NopRetryer{} }),
 		config.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 0 }),
 	)
@@ -87,9 +88,9 @@ func stsAtCommonEndpoint(o *sts.Options) {
 	}
 }
 
-// s3TidyEnv takes off the spaces and quotes that an env file leaves around a
+// tidyEnv takes off the spaces and quotes that an env file leaves around a
 // value. It does so in place, because the SDK reads the variables itself.
-func s3TidyEnv() {
+func tidyEnv() {
 	for _, pair := range os.Environ() {
 		name, value, _ := strings.Cut(pair, "=")
 		if tidy := strings.Trim(value, " \t\r\n\"'"); tidy != value && strings.HasPrefix(name, "AWS_") {
@@ -107,12 +108,12 @@ func proxyBeyondLink(req *http.Request) (*url.URL, error) {
 }
 
 // rootCAs returns those of AWS_CA_BUNDLE or the profile, or nil for the system's.
-func (c s3Config) rootCAs() *x509.CertPool {
+func (c settings) rootCAs() *x509.CertPool {
 	return c.HTTPClient.(*awshttp.BuildableClient).GetTransport().TLSClientConfig.RootCAs
 }
 
 // endpoint returns where S3 is if it is not Amazon's, and which setting says so.
-func (c s3Config) endpoint() (setting, address string) {
+func (c settings) endpoint() (setting, address string) {
 	ofService, _, _ := c.profile.GetServiceBaseEndpoint(context.Background(), "S3")
 	for _, choice := range [][2]string{
 		{"AWS_ENDPOINT_URL_S3", os.Getenv("AWS_ENDPOINT_URL_S3")}, {"AWS_ENDPOINT_URL", c.env.BaseEndpoint},
@@ -125,31 +126,33 @@ func (c s3Config) endpoint() (setting, address string) {
 	return "", ""
 }
 
-// s3FetchKeys reads the settings afresh, so that keys rotated in a file are found.
+// fetchKeys reads the settings afresh, so that keys rotated in a file are found.
 // It drops the SDK's errors, which may quote a secret, since clients read ours.
-func s3FetchKeys(ctx context.Context) (aws.Credentials, error) {
-	c, err := s3LoadConfig(ctx)
+func fetchKeys(ctx context.Context) (keys aws.Credentials, expires time.Time, err error) {
+	c, err := loadSettings(ctx)
 	if err != nil {
-		return aws.Credentials{}, errors.New("the AWS settings can no longer be loaded")
+		return keys, expires, errors.New("the AWS settings can no longer be loaded")
 	}
-	keys, err := c.Credentials.Retrieve(ctx)
-	if err == nil {
-		return keys, nil
+	if keys, err = c.Credentials.Retrieve(ctx); err == nil {
+		if keys.CanExpire {
+			expires = keys.Expires
+		}
+		return keys, expires, nil
 	}
 	source := c.source()
-	if refusal, ok := errors.AsType[smithy.APIError](err); ok && source != "" && s3CodeForm.MatchString(refusal.ErrorCode()) {
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok && source != "" && codeForm.MatchString(refusal.ErrorCode()) {
 		source += " (" + refusal.ErrorCode() + ")"
 	}
 	if source == "" {
-		return keys, errNoCredentials
+		return keys, expires, store.ErrNoCredentials
 	}
-	return keys, fmt.Errorf("cannot get credentials from %s", source)
+	return keys, expires, fmt.Errorf("cannot get credentials from %s", source)
 }
 
 // source names where credentials should have come from, if anything is set up.
 // The SDK ends at instance metadata both when nothing is, and when it has passed
 // over a setting that it could not use.
-func (c s3Config) source() string {
+func (c settings) source() string {
 	is := func(kind aws.CredentialsProvider) bool { return aws.IsCredentialsProvider(c.Credentials, kind) }
 	switch {
 	case is(&stscreds.AssumeRoleProvider{}):
@@ -168,19 +171,25 @@ func (c s3Config) source() string {
 		return "AWS_PROFILE, which has none, or from instance metadata"
 	case c.env.RoleARN != "":
 		return "AWS_ROLE_ARN, which needs AWS_WEB_IDENTITY_TOKEN_FILE"
-	case s3Unreadable(c.env.SharedCredentialsFile, config.DefaultSharedCredentialsFilename()):
+	case unreadable(c.env.SharedCredentialsFile, config.DefaultSharedCredentialsFilename()):
 		return "the AWS credentials file, which cannot be read"
-	case s3Unreadable(c.env.SharedConfigFile, config.DefaultSharedConfigFilename()):
+	case unreadable(c.env.SharedConfigFile, config.DefaultSharedConfigFilename()):
 		return "the AWS config file, which cannot be read"
 	}
 	return ""
 }
 
-// s3Unreadable reports whether a file that was named, or else one that is in the
+// unreadable reports whether a file that was named, or else one that is in the
 // usual place, cannot be opened.
-func s3Unreadable(named, usual string) bool {
-	if named != "" {
-		return canOpen(named) != nil
+func unreadable(named, usual string) bool {
+	file, err := os.Open(cmp.Or(named, usual))
+	if err != nil {
+		if named != "" {
+			return true
+		}
+		_, statErr := os.Stat(usual)
+		return statErr == nil && errors.Is(err, fs.ErrPermission)
 	}
-	return fileExists(usual) && errors.Is(canOpen(usual), fs.ErrPermission)
+	file.Close()
+	return false
 }
