@@ -25,6 +25,7 @@ type Upstream struct {
 	duration prometheus.Histogram
 	changes  *prometheus.CounterVec
 	chosen   prometheus.Histogram
+	unsent   prometheus.Counter
 
 	bytes  atomic.Uint64
 	okTime atomic.Int64 // a time.Duration
@@ -63,6 +64,10 @@ func newUpstream(registry prometheus.Registerer, labels prometheus.Labels) *Upst
 		chosen: auto.NewHistogram(prometheus.HistogramOpts{
 			Name: "gateway_upstream_limit_chosen", ConstLabels: labels,
 			Help: "The new limit at each change, so that a swing between two scrapes shows.", Buckets: limitBuckets,
+		}),
+		unsent: auto.NewCounter(prometheus.CounterOpts{
+			Name: "gateway_upstream_unsent_bytes_total", ConstLabels: labels,
+			Help: "Bytes received from the upstream for responses, beyond what those sent to their clients.",
 		}),
 	}
 	registry.MustRegister(u.requests)
@@ -111,6 +116,9 @@ func (u *Upstream) Request(outcome string, bytes int64, took time.Duration) {
 		u.okTime.Add(int64(took))
 	}
 }
+
+// Unsent records bytes that were fetched for a response, and that it did not send.
+func (u *Upstream) Unsent(bytes int64) { u.unsent.Add(float64(max(bytes, 0))) }
 
 func (u *Upstream) totals() UpstreamTotals {
 	u.mu.Lock()

@@ -53,6 +53,8 @@ func (o *observer) observe(e retriever.Event) {
 		o.hedges.Add(1)
 	case e.Kind == retriever.Retried:
 		o.retries.Add(1)
+	case e.Kind == retriever.Unsent:
+		o.metrics.Upstream(e.Upstream).Unsent(e.Bytes)
 	case o.events != nil:
 		event := metrics.Event{Type: string(e.Kind), RequestID: e.ID, CID: e.Root.String(), Upstream: e.Upstream, Bytes: e.Bytes, Duration: e.Took}
 		if e.Err != nil {

@@ -93,7 +93,7 @@ func (r *Reader) load(ctx context.Context, v *Visit, more Selection) error {
 		err    error
 	}
 	done := make(chan delivery, 1)
-	want := &Want{CID: v.CID, Via: v.via, Done: func(b block.Block, bundle Bundle, err error) {
+	want := &Want{CID: v.CID, Via: v.via, visit: v, Done: func(b block.Block, bundle Bundle, err error) {
 		done <- delivery{b, bundle, err}
 	}}
 	if v.CID.Type() != cid.Raw && (len(more.Path) > 0 || more.Scope != ScopeBlock) {

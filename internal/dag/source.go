@@ -81,6 +81,9 @@ type Want struct {
 	// File, if defined, is the node whose bytes from Offset on this block holds.
 	File   cid.Cid
 	Offset int64
+	// Among, if set, selects the directory or shard that links to this block, with
+	// all that is wanted of it. Offset is then what its earlier links declare.
+	Among *Selection
 	// More, if set, selects this block and others that will be wanted next.
 	More *Selection
 	// Via, if set, is a bundle that should be bringing this block already.
@@ -88,6 +91,8 @@ type Want struct {
 	// Done is called at most once, perhaps before Fetch returns. It gets a
 	// Bundle if the block came with one that brings what lies below it.
 	Done func(block.Block, Bundle, error)
+
+	visit *Visit
 }
 
 // A Bundle is a transfer of many blocks that may still be under way.

@@ -13,10 +13,13 @@ func (w *walk) request(v *Visit, ahead bool) *Want {
 	if w.arrival == nil {
 		w.arrival = make(chan struct{}, 1)
 	}
-	want := &Want{CID: v.CID, Ahead: ahead, Size: v.size, Via: v.via}
+	want := &Want{CID: v.CID, Ahead: ahead, Size: v.size, Via: v.via, visit: v}
 	leaf := v.CID.Type() == cid.Raw
 	if v.inFile() && v.parent.Node.flaw == nil && v.size > 0 && v.size <= block.MaxSize && (leaf || v.whole()) {
 		want.File, want.Offset = v.parent.CID, v.offset
+	}
+	if v.parent.Node.IsDirectory() {
+		want.Among, want.Offset = &Selection{Root: v.parent.CID, Scope: w.plan.Scope, Bytes: Whole}, v.offset
 	}
 	switch {
 	case leaf, v.inFile() && v.size > block.MaxSize && (!w.waited || v.distance >= maxWindow):

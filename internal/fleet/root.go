@@ -38,6 +38,7 @@ type note struct {
 	holding plan.Holding
 	at      time.Time
 	misses  int
+	paths   bool // it gives the root's blocks only by their paths
 }
 
 // Root returns what is known of a root, and remembers it for a while longer.
@@ -74,7 +75,7 @@ func (f *Fleet) Found(r *Root, u *Upstream, searched bool, now time.Time) {
 	if searched || was == plan.Finds {
 		is = plan.Finds
 	}
-	r.notes[u], u.used = note{holding: is}, now
+	r.notes[u], u.used = note{holding: is, paths: r.notes[u].paths}, now
 }
 
 // Missed notes that u lacks a block of the root.
@@ -89,6 +90,22 @@ func (f *Fleet) Missed(r *Root, u *Upstream, now time.Time) {
 		n.holding, n.at = plan.Lacks, now
 	}
 	r.notes[u], u.used = n, now
+}
+
+// NoteWantsPaths notes whether u gives the blocks of a root only by their paths.
+func (f *Fleet) NoteWantsPaths(r *Root, u *Upstream, wants bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	n := r.notes[u]
+	n.paths = wants
+	r.notes[u] = n
+}
+
+// WantsPaths returns what NoteWantsPaths was last told.
+func (f *Fleet) WantsPaths(r *Root, u *Upstream) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return r.notes[u].paths
 }
 
 // NoteShared notes whether the shared cache had a block of the root.

@@ -4,7 +4,6 @@
 package plan
 
 import (
-	"errors"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -90,7 +89,7 @@ type Answer struct {
 
 // With returns the Answer after one more.
 func (a Answer) With(err error, now time.Time) Answer {
-	if a.At, a.Err = now, err; err != nil && !IsMiss(err) && !isRefusal(err) && !errors.Is(err, upstream.ErrDown) {
+	if a.At, a.Err = now, err; isFault(err) {
 		a.Faults++
 	}
 	return a

@@ -59,6 +59,7 @@ func (s *situation) within(tier group) Step {
 	}
 	return first(
 		s.await(Query),
+		s.ask(tier.that(byPath)),
 		s.retry(tier.that(faulty).where(func(m member) bool { return m.Answer.Faults < 2 })),
 		s.search(tier.that(searcher)),
 		s.awaitSlow(tier),
@@ -86,6 +87,9 @@ func (s *situation) lastResort() Step {
 // hedge. Beside one that hangs it is a failover, which is free, since each
 // upstream gets it only once.
 func (s *situation) ask(among group) Step {
+	if len(among) == 0 {
+		return Step{}
+	}
 	slow := s.all.where(func(m member) bool { return m.retrieving() && s.now.Before(m.HangsAt()) })
 	step := among.step(Ask)
 	if len(slow) > 0 {

@@ -120,6 +120,8 @@ func TestFindingABlock(t *testing.T) {
 		{"one alone is simply asked", fresh, all(u(miss), u()), "ask 1"},
 		{"the first to say yes is asked", begun, all(u(miss), u(silent(Query, ms)), u(said(nil))), "ask 2"},
 		{"those that do not hold it search", fresh, all(u(notHeld), u(notHeld), u(tier1)), "search 0 1"},
+		{"one that refuses a CID is asked by path", fresh, all(u(said(ErrTryPath)), u(notHeld), u(tier1)), "ask 0"},
+		{"after the others of its tier", fresh, all(u(said(ErrTryPath)), u()), "ask 1"},
 		{"a search has a head start", fresh, all(u(silent(Search, 400*ms)), u(tier1)), "wait 600ms"},
 		{"and then the next tier is asked", fresh, all(u(silent(Search, time.Second)), u(tier1)), "ask 1"},
 		{"no search delays a block whose root another holds", begun, all(u(notHeld), u(tier1, holds)), "ask 1"},

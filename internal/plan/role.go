@@ -30,6 +30,7 @@ const (
 	asked                 // it has been asked, and has not answered
 	holder                // it has the root, or said yes to the query
 	untried               // nothing is known
+	byPath                // it refused the block's CID, but may give it by its path
 	searcher              // it does not hold the block, but may find it
 	faulty                // it failed or was busy, and may be asked again
 	unlikely              // it lacked the root, or is distrusted
@@ -53,6 +54,8 @@ func (c *Candidate) role(b *Block) role {
 		return done
 	case c.Wait > 0 && !LastResort(c.State):
 		return resting
+	case errors.Is(err, ErrTryPath):
+		return byPath
 	case errors.Is(err, upstream.ErrNotHeld):
 		return searcher
 	case err != nil && !errors.Is(err, upstream.ErrDown):

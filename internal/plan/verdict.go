@@ -19,6 +19,15 @@ var (
 // reasonSpent is for a refusal when an upstream has had all that its rate allows.
 const reasonSpent = "spent"
 
+// ErrTryPath is the answer of an upstream that will not give a block by its own CID,
+// where a path from the root has yet to be tried.
+var ErrTryPath = errors.New("answered 403 to the block's own CID")
+
+// isFault reports whether an upstream has failed for this very block.
+func isFault(err error) bool {
+	return err != nil && !IsMiss(err) && !isRefusal(err) && !errors.Is(err, upstream.ErrDown) && !errors.Is(err, ErrTryPath)
+}
+
 // IsMiss reports whether an upstream has said that it does not have a block.
 func IsMiss(err error) bool {
 	return errors.Is(err, block.ErrNotFound) || errors.Is(err, upstream.ErrNotHeld) || errors.Is(err, upstream.ErrGaveUp)

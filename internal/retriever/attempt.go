@@ -30,6 +30,7 @@ type attempt struct {
 	cid     cid.Cid
 	root    *fleet.Root       // that its answer says something of
 	lead    *fetch            // that it was made for; nil in a survey or a probe
+	payer   *Session          // that its bytes are charged to, unless another waits for them; nil in a survey
 	fetches map[string]*fetch // that wait for it, by block key
 	ticket  *pool.Ticket
 	claim
@@ -110,7 +111,7 @@ func (a *attempt) isFor(u *fleet.Upstream) bool {
 // reports false if that was refused, which it notes in f.
 func (r *Retriever) ask(f *fetch, form plan.Form, k *facts, step plan.Step) bool {
 	lead := f.lead()
-	a := &attempt{Attempt: plan.Attempt{Form: form}, cid: f.cid, root: lead.session.root, lead: f, fetches: map[string]*fetch{}}
+	a := &attempt{Attempt: plan.Attempt{Form: form}, cid: f.cid, root: lead.session.root, lead: f, payer: lead.session, fetches: map[string]*fetch{}}
 	var err error
 	for _, i := range step.Who {
 		c := &k.candidates[i]

@@ -3,6 +3,8 @@ package retriever
 import (
 	"time"
 
+	"github.com/ipfs/go-cid"
+
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/upstream"
@@ -11,22 +13,32 @@ import (
 const (
 	stashLife     = 5 * time.Second // from the end of its CAR
 	stashOverhead = 256             // bytes for each block
-	maxUseless    = 256             // blocks in a row
+	// A CAR is read no further after carSlack bytes in a row that are of no use. A
+	// block counts as at least minUseless.
+	minUseless = carSlack / 256
 )
 
-// A bundle is the CAR that an attempt asks for. There are two kinds: a span of
-// neighbouring blocks that are all wanted already, and a selection, whose blocks
-// the walk learns of only as their parents arrive. Those wait in the stash, and
-// reach a cache only if the walk does ask for them.
+// A bundle is the CAR that an attempt asks for. There are three kinds: a span of
+// a file's blocks that are all wanted already; a selection, whose blocks the walk
+// learns of only as their parents arrive; and a folder, of which the walk has the
+// first block and wants many entries. Blocks wait in the stash until the walk asks
+// for them, and reach a cache only if it does or if what it asked for links to them.
 type bundle struct {
 	attempt   *attempt
+	asks      dag.Selection
+	size      int64 // of what it is asked for, or a bound on that
 	car       upstream.CAR
-	selection *dag.Selection // nil for a span
+	byPath    bool           // car begins at the response's root
+	file      cid.Cid        // of a span
+	selection *dag.Selection // of a selection
+	folder    cid.Cid        // of a folder
 	reach     int64
 	stashes   bool
 	stash     map[string]block.Block
 	users     map[*Session]struct{} // whose walks count on it
-	useless   int                   // blocks in a row
+	parents   []parent
+	forsaken  map[string]bool // keys of blocks whose fetches ended while they waited for it
+	useless   int             // bytes in a row
 
 	debtor *Session // whose backlog waits for it, if its size is known
 	owed   int64    // bytes
@@ -52,11 +64,43 @@ func (b *bundle) offerTo(w *waiter, got block.Block) dag.Bundle {
 		return nil
 	case want.Via == dag.Bundle(b):
 	case b.selection != nil && want.More != nil && b.selection.Equal(*want.More):
-	case b.selection == nil && want.File == b.car.Root && int64(len(got.Data())) < want.Size:
+	case b.file.Defined() && want.File == b.file && int64(len(got.Data())) < want.Size:
+	case b.lists(want):
 	default:
 		return nil
 	}
+	if want := w.want; want.CID.Type() != cid.Raw && (want.Size == 0 || !want.File.Defined() || int64(len(got.Data())) < want.Size) {
+		b.parents = append(b.parents, parent{want.CID, got})
+	}
 	return b.usedBy(w.session)
+}
+
+// lists reports whether b is a folder that reaches as far as the wanted entry.
+func (b *bundle) lists(want *dag.Want) bool {
+	return want.Among != nil && want.Among.Root == b.folder && want.Offset+want.Size <= b.reach
+}
+
+// bringing returns the bundle that should be bringing a wanted block, or nil.
+func (s *Session) bringing(want *dag.Want) *bundle {
+	if via, ok := want.Via.(*bundle); ok || want.Among == nil {
+		return via
+	}
+	for b := range s.bundles {
+		if b.lists(want) {
+			return b
+		}
+	}
+	return nil
+}
+
+func (b *bundle) forsake(key string) {
+	if b == nil {
+		return
+	}
+	if b.forsaken == nil {
+		b.forsaken = map[string]bool{}
+	}
+	b.forsaken[key] = true
 }
 
 func (b *bundle) usedBy(s *Session) *bundle {
@@ -101,9 +145,16 @@ func (r *Retriever) ride(b *bundle, f *fetch) bool {
 // is worth reading on.
 func (r *Retriever) stash(b *bundle, got block.Block, now time.Time) bool {
 	_, repeated := b.stash[got.Key()]
+	if b.folder.Defined() && len(b.parents) == 0 && got.Key() == block.Key(b.folder) {
+		b.parents = []parent{{b.folder, got}}
+	}
 	if _, cached := r.opts.Caches.Peek(got.Key()); cached || repeated || !b.stashes {
-		b.useless++
-		return b.useless < maxUseless
+		if (b.byPath || b.folder.Defined()) && len(b.attempt.fetches) > 0 { // it is known to begin before what is wanted
+			b.attempt.Progress = now
+			return true
+		}
+		b.useless += max(len(got.Data()), minUseless)
+		return b.useless < carSlack
 	}
 	if !r.opts.Budget.Take(int64(len(got.Data()) + stashOverhead)) {
 		return false
@@ -139,13 +190,14 @@ func (r *Retriever) finish(b *bundle) {
 }
 
 func (r *Retriever) discard(b *bundle) {
+	r.salvage(b)
 	for _, got := range b.stash {
 		r.unstash(b, got)
 	}
 	for s := range b.users {
 		delete(s.bundles, b)
 	}
-	if b.users = nil; b.selection != nil {
+	if b.users, b.parents = nil, nil; b.selection != nil {
 		r.bundles.CompareAndDelete(b.selection.Root, b)
 	}
 }

@@ -17,6 +17,8 @@ const (
 
 	Hedged  Kind = "hedge"
 	Retried Kind = "retry"
+	// Unsent reports Bytes that Upstream sent for a session, and its client did not get.
+	Unsent Kind = "unsent"
 )
 
 // An Event is something that happened to a session.

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ipfs/go-cid"
+
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/testbed"
 )
@@ -45,6 +47,13 @@ func newMix(seed uint64) *mix {
 	return m
 }
 
+func (m *mix) roots() (roots []cid.Cid) {
+	for _, f := range m.files {
+		roots = append(roots, f.root)
+	}
+	return roots
+}
+
 // faulty returns a store that spoils a share of its requests, and may die.
 func (m *mix) faulty() *store {
 	random := m.random
@@ -52,7 +61,7 @@ func (m *mix) faulty() *store {
 	share, seed, lasts := pick(random, 0.1, 0.5, 1), random.Uint64(), pick(random, 3, 30, 1<<30)
 	return &store{
 		content: pick(random, m.whole, m.whole, m.partial, testbed.NewContent()), cars: random.IntN(2) == 0,
-		tier: random.IntN(2), fixed: pick(random, 0, 0, 1, 3), delay: pick(random, ms, 30*ms), search: pick(random, 0, 0, 30*time.Second),
+		pins: pick(random, nil, nil, nil, m.roots()), tier: random.IntN(2), fixed: pick(random, 0, 0, 1, 3), delay: pick(random, ms, 30*ms), search: pick(random, 0, 0, 30*time.Second),
 		fault: func(r request) fault {
 			if luck := rand.New(rand.NewPCG(seed, uint64(r.n))); r.n > lasts {
 				return dies
@@ -85,9 +94,12 @@ func TestEveryClientGetsRightBytesOrATrueError(t *testing.T) {
 			honest := random.IntN(3) > 0
 			if honest {
 				s := &store{content: m.whole, cars: random.IntN(2) == 0, tier: random.IntN(2), delay: pick(random, ms, 5*ms)}
+				if s.cars && random.IntN(3) == 0 {
+					s.pins = m.roots()
+				}
 				stores, set.timeout = slices.Insert(stores, random.IntN(len(stores)+1), s), time.Hour
 			}
-			held := slices.ContainsFunc(stores, func(s *store) bool { return s.content == m.whole })
+			held := slices.ContainsFunc(stores, func(s *store) bool { return s.content == m.whole && s.pins == nil })
 
 			simulate(t, set, stores, func(t *testing.T, w *world) {
 				for range 1 + random.IntN(12) {

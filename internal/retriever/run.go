@@ -89,8 +89,16 @@ func (r *Retriever) receive(a *attempt, b block.Block) bool {
 	}
 	f := r.fetches[b.Key()]
 	if r.room.measure(b, a.upstream.Name, f, now); f == nil {
+		a.payer.charge(a.upstream.Name, int64(len(b.Data())))
+		if a.bundle == nil || a.bundle.forsaken[b.Key()] { // it was asked for, and may be again
+			if _, cached := r.opts.Caches.Peek(b.Key()); !cached {
+				r.keep(b, a.upstream)
+			}
+			return true
+		}
 		return wanted && r.stash(a.bundle, b, now)
 	}
+	f.lead().session.charge(a.upstream.Name, int64(len(b.Data())))
 	a.Progress, a.late = now, false
 	f.detach(a)
 	r.keep(b, a.upstream)

@@ -51,6 +51,7 @@ type Session struct {
 	waiters  map[*dag.Want]*waiter
 	bundles  map[*bundle]struct{}
 	backlog
+	ledger
 }
 
 // Open starts a session, which must be closed. ctx ends when its client leaves.
@@ -196,6 +197,7 @@ func (s *Session) Close(bytes int64, err error) {
 		s.r.release(b, s)
 	}
 	s.exit()
+	s.balance(bytes)
 	switch {
 	case !s.reported:
 	case err == nil:

@@ -88,9 +88,19 @@ func (r *Retriever) settle(a *attempt, err error) {
 		a.watch.Stop()
 	}
 	r.stopClock(a, outcomeOf(err), time.Now())
-	// A CAR that lacks a block says nothing of it, unless that is its root.
-	inconclusive := car && (err == nil || errors.Is(err, upstream.ErrUnsupported) || plan.IsMiss(err) && a.bundle.car.Root != a.cid)
-	badCAR := inconclusive || car && !plan.IsMiss(err) && !plan.IsBusy(err) && !errors.Is(err, upstream.ErrDown)
+	switch f := a.lead; {
+	case !sent || f == nil || a.fetches[f.key] != f:
+	case car && a.bundle.byPath:
+		err = r.afterPath(a, f, err)
+	default:
+		err = r.afterCID(a, f, err)
+	}
+	// A CAR that lacks a block says nothing of it, unless that is its root, or there
+	// is no other way to ask for it.
+	inconclusive := car && (err == nil || errors.Is(err, upstream.ErrUnsupported) ||
+		plan.IsMiss(err) && a.bundle.car.Root != a.cid && !a.bundle.byPath)
+	badCAR := inconclusive || car && !plan.IsMiss(err) && !plan.IsBusy(err) &&
+		!errors.Is(err, upstream.ErrDown) && !errors.Is(err, plan.ErrTryPath)
 	answered := sent && !inconclusive && !errors.Is(err, context.Canceled)
 	switch {
 	case answered && plan.IsMiss(err):

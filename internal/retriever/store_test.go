@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -20,6 +21,7 @@ import (
 type store struct {
 	content  *testbed.Content
 	tier     int
+	pins     []cid.Cid // if set, it answers 403 to any other CID
 	caps     []upstream.Cap
 	fixed    int // its limit; adaptive if 0
 	delay    time.Duration
@@ -140,6 +142,8 @@ func (s *store) answer(ctx context.Context, r request) (*testbed.Content, fault,
 		return nil, f, sleep(ctx, forever)
 	case f == pauses:
 		return nil, f, &block.BusyError{Reason: "429", RetryAfter: time.Second}
+	case s.pins != nil && !slices.Contains(s.pins, r.cid):
+		return nil, f, upstream.ErrForbidden
 	case held:
 		return s.content, f, nil
 	case s.search == 0:
