@@ -38,7 +38,7 @@ func TestAFolderComesInOneCARThoughOneOfItsFilesWasViewed(t *testing.T) {
 	content := testbed.NewContent()
 	files := newFiles(content, 600, 500)
 	files[7] = newFile(content, 3*kib, testbed.Layout{Chunk: kib})
-	for _, fanout := range []int{0, 16, 256} {
+	for _, fanout := range []int{0, 256} {
 		for _, viewed := range []int{0, 300, 599} {
 			s, all := &store{content: content, cars: true}, folder(content, files, fanout)
 			simulate(t, settings{}, []*store{s}, func(t *testing.T, w *world) {

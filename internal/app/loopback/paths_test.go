@@ -36,7 +36,7 @@ func TestAProviderOfPinnedRootsServesAllThatAnyOtherDoes(t *testing.T) {
 		many[fmt.Sprint("näme ?#%", i)] = f.Node
 	}
 	top := content.Dir(map[string]testbed.Node{
-		"a": content.Dir(map[string]testbed.Node{"large": large.Node}), "many": content.Shard(many, 4),
+		"a": content.Dir(map[string]testbed.Node{"large": large.Node}), "many": content.Shard(many, 8),
 		"old": newFile(content, 300*kib, testbed.Layout{Chunk: 4 * kib, Fanout: 5, ProtoLeaves: true}).Node,
 	})
 	root := "/ipfs/" + top.CID.String()
