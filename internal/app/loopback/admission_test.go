@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -162,25 +163,42 @@ func TestStalledClientsHoldNothingButAPlace(t *testing.T) {
 	content := testbed.NewContent()
 	large, small := newFiles(content, 2, 24*mib), newFiles(content, 1, kib)[0]
 	g, _ := start(t, content, []options{{}}, "MAX_RESPONSES=2")
-	var stalled []net.Conn
-	for _, f := range large {
-		conn, err := net.Dial("tcp", strings.TrimPrefix(g.URL, "http://"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer conn.Close()
-		fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: gateway\r\n\r\n", f.path)
-		if _, err := conn.Read(make([]byte, 1)); err != nil {
-			t.Fatal(err)
-		}
-		stalled = append(stalled, conn)
-	}
+	stalled := []net.Conn{stall(t, g, large[0]), stall(t, g, large[1])}
 	awaitMetric(t, g, 0, "gateway_readahead_bytes")
 	awaitMetric(t, g, 0, "gateway_executors_busy")
 	mustFail(t, g.Get(small.path), 503, "too many responses")
 	stalled[0].Close()
 	awaitMetric(t, g, 1, "gateway_open_responses")
 	mustGet(t, g, small)
+}
+
+func TestAStalledClientLosesAPlaceToAnother(t *testing.T) {
+	t.Parallel()
+	content := testbed.NewContent()
+	large, small := newFile(content, 8*mib, testbed.Layout{}), newFiles(content, 1, kib)[0]
+	g, _ := start(t, content, []options{{}}, "MAX_RESPONSES=2", "CACHE_MEMORY=0", "CLIENT_HEADER=X-Tenant")
+	stall(t, g, large)
+	newest := stall(t, g, large)
+	if res := g.Get(small.path, "X-Tenant: other"); !res.Is(small.data) {
+		t.Fatalf("the other client got %v", res)
+	}
+	if n, _ := io.Copy(io.Discard, newest); n >= int64(len(large.data)) {
+		t.Error("the response that lost its place went on to its end")
+	}
+}
+
+// stall begins a download, and reads no more than its first byte.
+func stall(t *testing.T, g *apptest.Gateway, f file) net.Conn {
+	conn, err := net.Dial("tcp", strings.TrimPrefix(g.URL, "http://"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\n\r\n", f.path)
+	if _, err := conn.Read(make([]byte, 1)); err != nil {
+		t.Fatal(err)
+	}
+	return conn
 }
 
 // A receiver collects the types of the events of each request.
