@@ -29,6 +29,9 @@ type item struct {
 	path string
 	// client, if set, is the address that asks, as X-Forwarded-For gives it.
 	client string
+	// span, if set, is the Range to ask for.
+	span string
+	data []byte // of a file or a block
 	// verify reads a body to its end. It returns errWrong if that is not the item.
 	verify func(io.Reader) error
 }
@@ -52,16 +55,25 @@ func (k *stock) bytes(size int) []byte {
 
 func (k *stock) file(size int) item { return k.fileOf(k.bytes(size)) }
 
-func (k *stock) fileOf(data []byte) item {
-	root := k.File(data, testbed.Layout{})
-	return item{root: root, path: "/ipfs/" + root.CID.String(), verify: equal(data)}
+func (k *stock) fileOf(data []byte) item { return k.fileIn(data, testbed.Layout{}) }
+
+func (k *stock) fileIn(data []byte, layout testbed.Layout) item {
+	root := k.File(data, layout)
+	return item{root: root, path: "/ipfs/" + root.CID.String(), data: data, verify: equal(data)}
+}
+
+// part returns a range of a file or a block.
+func (it item) part(from, size int) item {
+	it.span, it.verify = fmt.Sprintf("bytes=%d-%d", from, from+size-1), equal(it.data[from:][:size])
+	return it
 }
 
 // block makes one raw block, which a proxy that knows no IPFS can pass on too.
-func (k *stock) block(size int) item {
-	data := k.bytes(size)
-	c := k.Put(cid.Raw, data)
-	return item{root: testbed.Node{CID: c, Size: int64(size)}, path: "/ipfs/" + c.String() + "?format=raw", verify: equal(data)}
+func (k *stock) block(size int) item { return k.blockOf(k.bytes(size)) }
+
+func (k *stock) blockOf(data []byte) item {
+	root := testbed.Node{CID: k.Put(cid.Raw, data), Size: int64(len(data))}
+	return item{root: root, path: "/ipfs/" + root.CID.String() + "?format=raw", data: data, verify: equal(data)}
 }
 
 // fileFor makes a file that who can get from an origin of raw blocks.

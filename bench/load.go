@@ -51,12 +51,17 @@ func (s *scene) read(ctx context.Context, url string, it item, arrived *atomic.I
 	if it.client != "" {
 		request.Header.Set("X-Forwarded-For", it.client)
 	}
+	status := http.StatusOK
+	if it.span != "" {
+		status = http.StatusPartialContent
+		request.Header.Set("Range", it.span)
+	}
 	response, err := s.client.Do(request)
 	if err != nil {
 		return nil, err
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode != status {
 		why, _ := io.ReadAll(io.LimitReader(response.Body, 4*kib))
 		return response, fmt.Errorf("%s: %s", response.Status, why)
 	}
@@ -92,8 +97,9 @@ func (s *scene) atRate(url string, items []item, rate float64, patience time.Dur
 }
 
 // inTurn asks for the items over eight connections, each as soon as it is free.
-func (s *scene) inTurn(url string, items []item) answers {
-	const connections = 8
+func (s *scene) inTurn(url string, items []item) answers { return s.inTurnOver(8, url, items) }
+
+func (s *scene) inTurnOver(connections int, url string, items []item) answers {
 	all := make(answers, len(items))
 	s.pace(connections, math.MaxInt32, func(first int) {
 		for i := first; i < len(items); i += connections {

@@ -67,6 +67,8 @@ var rows = []row{
 	{"stores", "256 MiB from an indexed CAR in each remote kind of store, at 500 Mbit/s and 50 ms", stores},
 	{"capped", "256 MiB from an upstream that allows 200 requests a minute", capped},
 	{"hot", "cached files, 64 connections", hot},
+	{"wide", "30,000 cached files of 4 KiB, whole and by range", wide},
+	{"cost", "1 GiB in blocks of 256 KiB, and 30,000 files of 4 KiB, none of them cached", cost},
 	{"growth", "ten times the file, the directory and the connections", growth},
 	{"restart", "1 GiB from the disk cache after a restart, with the upstream gone", restart},
 	{"replicas", "three replicas behind nginx", replicas},
@@ -81,6 +83,7 @@ var cases = []string{
 	"stores/s3", "stores/gs", "stores/oci", "stores/sftp", "stores/ssh",
 	"files/8/1.5x", "files/8/4x", "files/20/1.5x", "files/20/4x",
 	"files/40/1.5x", "files/40/4x", "files/mix/1.5x", "files/mix/4x",
+	"cost/large", "cost/small",
 	"names/load", "names/cpu", "memory/listing", "memory/bombs",
 }
 

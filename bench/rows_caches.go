@@ -1,10 +1,17 @@
 package main
 
 import (
+	"crypto/sha256"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
+	"runtime"
+	"slices"
 	"strconv"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/sluice-gateway/sluice/internal/testbed"
@@ -39,8 +46,8 @@ var (
 	wrkErrors = regexp.MustCompile(`(Non-2xx|Socket errors).*`)
 )
 
-func (s *scene) wrk(url string) (count, rate float64) {
-	output, err := exec.CommandContext(s.ctx, "wrk", "-t1", "-c64", "-d3s", "--timeout=5s", url).Output()
+func (s *scene) wrk(url string, flags ...string) (count, rate float64) {
+	output, err := exec.CommandContext(s.ctx, "wrk", append(flags, "-t1", "-c64", "-d3s", "--timeout=5s", url)...).Output()
 	check(err)
 	totals := wrkTotals.FindSubmatch(output)
 	if fault := wrkErrors.Find(output); totals == nil || fault != nil {
@@ -52,11 +59,13 @@ func (s *scene) wrk(url string) (count, rate float64) {
 }
 
 // growth measures each size in a new process, with no link. Linear is taken as at
-// most 12 times the time, and flat as at most 1.5 times the peak resident memory.
-// GATEWAY_CACHE_MEMORY is 1MiB, so that a cache that is still filling does not
-// pass for growth. Each connection gets its own file of 256 KiB.
+// most 1.2 times the time for each block, since ten times the entries are up to
+// thirty times the blocks. Flat is at most 1.5 times the peak resident memory.
+// GATEWAY_CACHE_MEMORY is 1MiB and GATEWAY_READAHEAD_MEMORY 4MiB, which the smaller
+// size fills too, so that what is still filling does not pass for growth. Each
+// connection gets its own file of 256 KiB.
 func growth(s *scene) {
-	small := gateway(ownName, "GATEWAY_CACHE_MEMORY=1MiB")
+	small := gateway(ownName, "GATEWAY_CACHE_MEMORY=1MiB", "GATEWAY_READAHEAD_MEMORY=4MiB")
 	for _, c := range []struct {
 		what   string
 		size   int
@@ -79,7 +88,8 @@ func growth(s *scene) {
 				seconds[i], memory[i], blocks[i] = all.seconds(), v.peakMiB(), k.Len()
 			}
 			what := fmt.Sprintf(c.what, c.size) + ", tenfold: "
-			s.report(figure{what: what + "time", value: seconds[1] / seconds[0], unit: "×", target: atMost(12),
+			each := func(i int) float64 { return seconds[i] / float64(blocks[i]) }
+			s.report(figure{what: what + "time for each block", value: each(1) / each(0), unit: "×", target: atMost(1.2),
 				note: fmt.Sprintf("%.2f s for %d blocks, then %.2f s for %d", seconds[0], blocks[0], seconds[1], blocks[1])})
 			s.report(figure{what: what + "memory", value: memory[1] / memory[0], unit: "×", target: c.memory,
 				note: fmt.Sprintf("%.0f MiB, then %.0f MiB", memory[0], memory[1])})
@@ -89,8 +99,12 @@ func growth(s *scene) {
 
 // restart fills a disk cache with one download, stops the server and the origin,
 // and times a download from a new process. For both servers the files are still
-// in the kernel's page cache, so this measures the server and not the disk.
+// in the kernel's page cache, so this measures the server and not the disk. nginx
+// verifies nothing, so the bar is the lower of 55% of its speed, and 85% of what
+// all cores reach when they only read and hash the same files.
 func restart(s *scene) {
+	const what = "from disk"
+	alone := contestant{name: "reading and hashing alone"}
 	s.each([]contestant{sluice, nginxCache}, func(s *scene) {
 		k, dir := newStock(), s.tempDir()
 		file, origin := k.fileFor(s.who, gib), s.origin(k.Content, testbed.OriginOptions{})
@@ -105,7 +119,40 @@ func restart(s *scene) {
 		s.sleep(time.Second)
 		first.Close()
 		origin.Close()
-		s.report(s.download(start(), file).rate("from disk", target{}))
+		syscall.Sync() // or the kernel would write the files out meanwhile
+		s.report(s.download(start(), file).rate(what, target{}))
+		if s.who.name == ownName {
+			s.add(alone.name, readAndHash(dir).rate(what, target{}))
+		}
 	})
-	s.compare("from disk", nginxCache, atLeast(0.7))
+	own, measured := s.value(sluice, what)
+	if bar, ok := s.value(alone, what); ok && measured {
+		bar *= 0.85
+		if theirs, ok := s.value(nginxCache, what); ok {
+			bar = min(bar, 0.55*theirs)
+		}
+		s.report(figure{what: what + ", against the bar", value: own / bar, unit: "×", target: atLeast(1), note: number(bar, " Mbit/s")})
+	}
+}
+
+// readAndHash goes through a disk cache's blocks on all cores, 64 KiB at a time.
+func readAndHash(dir string) transfer {
+	paths, err := filepath.Glob(filepath.Join(dir, "*", "*.blocks"))
+	check(err)
+	var total atomic.Int64
+	start, before := time.Now(), ownCPU()
+	for _, path := range paths {
+		file, err := os.Open(path)
+		check(err)
+		var next atomic.Int64
+		together(slices.Repeat([]func(){func() {
+			buffer := make([]byte, 64*kib)
+			for n := len(buffer); n == len(buffer); total.Add(int64(n)) {
+				n, _ = file.ReadAt(buffer, (next.Add(1)-1)*64*kib)
+				sha256.Sum256(buffer[:n])
+			}
+		}}, runtime.NumCPU())...)
+		check(file.Close())
+	}
+	return transfer{answer: answer{took: time.Since(start), bytes: total.Load()}, cpu: (ownCPU() - before) * gib / float64(total.Load())}
 }
