@@ -93,8 +93,9 @@ func (x *exchange) checkAllowed() error {
 func (x *exchange) open() (site dag.Selection, err error) {
 	site = dag.Selection{Root: x.address.cid, Scope: dag.ScopeBlock}
 	if name := x.address.name; name != "" {
-		resolved, err := x.resolver(x.r).Resolve(x.r.Context(), name, x.checkName)
-		if err != nil {
+		ctx, done := x.beginLookUp(name)
+		resolved, err := x.resolver(x.r).Resolve(ctx, name, x.checkName)
+		if done(err); err != nil {
 			return site, err
 		}
 		site.Root, site.Path, x.ttl = resolved.Root, resolved.Path, resolved.TTL
@@ -102,7 +103,7 @@ func (x *exchange) open() (site dag.Selection, err error) {
 	}
 	client := x.clientOf(x.r)
 	x.session = x.opts.Blocks.Open(x.r.Context(), retriever.Request{
-		Root: site.Root, ID: x.id, Client: client,
+		Root: site.Root, ID: x.id, Trace: x.trace, Client: client,
 		CachedOnly: onlyIfCached(x.r), Interrupt: x.interrupt,
 	})
 	x.reader = dag.Reader{Source: x.session, Budget: x.opts.Budget, Client: client, OnWait: x.flush}

@@ -58,8 +58,9 @@ func (x *exchange) serveRecord() error {
 	if err := x.checkName(a.name, nil); err != nil {
 		return err
 	}
-	record, err := x.resolver(x.r).Record(x.r.Context(), a.name)
-	if err != nil {
+	ctx, done := x.beginLookUp(a.name)
+	record, err := x.resolver(x.r).Record(ctx, a.name)
+	if done(err); err != nil {
 		return err
 	}
 	x.ttl = record.TTL

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sluice-gateway/sluice/internal/access"
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/denylist"
 	"github.com/sluice-gateway/sluice/internal/retriever"
@@ -24,6 +25,7 @@ type exchange struct {
 	w     http.ResponseWriter
 	r     *http.Request
 	id    string
+	trace access.Trace // nil when tracing is off
 	start time.Time
 	query url.Values
 	rules *denylist.Rules // as they were when the request arrived
@@ -36,6 +38,8 @@ type exchange struct {
 	ttl     time.Duration
 	session *retriever.Session
 	reader  dag.Reader
+
+	resolving time.Duration // its name
 
 	status    int // 0 until the response has begun
 	firstByte time.Duration
@@ -50,6 +54,7 @@ func (h *Handler) handle(serve func(*exchange) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		x := &exchange{Handler: h, w: w, r: r, start: time.Now(), label: "other", rules: h.opts.Lists.Current()}
 		x.id = string(appendRequestID(nil, []byte(r.Header.Get("X-Request-Id"))))
+		x.beginTrace()
 		if r.URL.RawQuery != "" {
 			x.query = r.URL.Query()
 		}
@@ -73,7 +78,7 @@ func (x *exchange) finish(err error) {
 		x.fail(err)
 	}
 	x.opts.Metrics.Response(x.status, x.label, x.firstByte, x.sent)
-	x.logAccess(err)
+	x.record(err)
 	switch {
 	case err != nil && begun:
 		x.breakOff(err)

@@ -160,11 +160,8 @@ func (h *Handler) Express(head *server.Head, reply *server.Reply) bool {
 
 	took := time.Since(head.Time)
 	h.opts.Metrics.Response(http.StatusOK, r.label, took, r.size)
-	if h.opts.AccessLog {
-		h.log(access{
-			id: string(id), method: http.MethodGet, host: string(head.Host), target: string(head.Target),
-			peer: head.Peer, forwardedFor: string(head.ForwardedFor), status: http.StatusOK, bytes: r.size, took: took,
-		})
+	if h.opts.AccessLog || h.opts.Tracer != nil {
+		h.recordExpress(head, id, r, took)
 	}
 	return true
 }

@@ -4,12 +4,16 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/hex"
-	"log/slog"
 	"math/rand/v2"
-	"net/netip"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sluice-gateway/sluice/internal/access"
+	"github.com/sluice-gateway/sluice/internal/names"
+	"github.com/sluice-gateway/sluice/internal/retriever"
+	"github.com/sluice-gateway/sluice/internal/server"
 )
 
 const maxRequestID = 64
@@ -26,38 +30,70 @@ func appendRequestID(dst, given []byte) []byte {
 	return hex.AppendEncode(dst, id[:])
 }
 
-// An access is one line of the access log.
-type access struct {
-	id, method, host, target string
-	peer                     netip.Addr
-	forwardedFor             string
-	status                   int
-	bytes                    int64
-	took                     time.Duration
-	err                      error
-}
-
-func (x *exchange) logAccess(err error) {
-	if x.opts.AccessLog {
-		x.log(access{
-			id: x.id, method: x.r.Method, host: x.r.Host, target: x.r.RequestURI,
-			peer: peerOf(x.r), forwardedFor: strings.Join(x.r.Header.Values("X-Forwarded-For"), ","),
-			status: x.status, bytes: x.sent, took: time.Since(x.start), err: err,
-		})
+func (x *exchange) beginTrace() {
+	if x.opts.Tracer != nil {
+		// Several lines of either header are one list, which for traceparent is malformed.
+		caller := access.Position{Parent: strings.Join(x.r.Header["Traceparent"], ","), State: strings.Join(x.r.Header["Tracestate"], ",")}
+		x.trace = x.opts.Tracer(x.start, x.r.Method, caller)
 	}
 }
 
-func (h *Handler) log(a access) {
-	attrs := []slog.Attr{
-		slog.String("id", a.id), slog.String("client", h.addressOf(a.peer, a.forwardedFor).String()),
-		slog.String("method", a.method), slog.String("host", a.host), slog.String("target", a.target),
-		slog.Int("status", a.status), slog.Int64("bytes", a.bytes), slog.Duration("took", a.took),
+// beginLookUp returns the context in which to look up a name, and what to call then.
+func (x *exchange) beginLookUp(name names.Name) (_ context.Context, done func(error)) {
+	start, tag := time.Now(), access.NewTag(x.id, x.trace)
+	return access.WithTag(x.r.Context(), &tag), func(err error) {
+		end := time.Now()
+		if x.resolving += end.Sub(start); x.trace != nil {
+			x.trace.Add(access.Step{
+				Action: access.Resolve, Name: string(name), Started: start, Ended: end, Outcome: retriever.OutcomeOf(err), Err: err, Tag: tag,
+			})
+		}
 	}
-	if a.err != nil {
-		attrs = append(attrs, slog.String("error", a.err.Error()))
+}
+
+// record tells the access log and the trace how the response ended.
+func (x *exchange) record(err error) {
+	if !x.opts.AccessLog && x.trace == nil {
+		return
 	}
-	// The access log was asked for by name, so the log level does not apply.
-	record := slog.NewRecord(time.Now(), slog.LevelInfo, "request", 0)
-	record.AddAttrs(attrs...)
-	_ = h.opts.Log.Handler().Handle(context.Background(), record)
+	r := access.Record{
+		ID: x.id, Method: x.r.Method, Scheme: x.scheme(), Host: x.r.Host, Target: x.r.RequestURI,
+		Client: x.addressOf(peerOf(x.r), strings.Join(x.r.Header.Values("X-Forwarded-For"), ",")),
+		Format: x.label, Status: x.status, Bytes: x.sent, Err: err, Abandoned: x.r.Context().Err() != nil,
+		Resolving: x.resolving, FirstByte: x.firstByte, Took: time.Since(x.start),
+	}
+	if x.session != nil {
+		r.Account = x.session.Account()
+	}
+	x.publish(r, x.trace)
+}
+
+// recordExpress does so for an answer in the express lane, which has no steps.
+func (h *Handler) recordExpress(head *server.Head, id []byte, from *recipe, took time.Duration) {
+	r := access.Record{
+		ID: string(id), Method: http.MethodGet, Scheme: "http", Host: string(head.Host), Target: string(head.Target),
+		Client: h.addressOf(head.Peer, string(head.ForwardedFor)),
+		Format: from.label, Status: http.StatusOK, Bytes: from.size, FirstByte: took, Took: took,
+		Account: access.Account{Cache: access.Memory},
+	}
+	if h.trusts(head.Peer) && strings.EqualFold(string(head.ForwardedProto), "https") {
+		r.Scheme = "https"
+	}
+	var trace access.Trace
+	if h.opts.Tracer != nil {
+		trace = h.opts.Tracer(head.Time, r.Method, access.Position{Parent: string(head.TraceParent), State: string(head.TraceState)})
+	}
+	h.publish(r, trace)
+}
+
+func (h *Handler) publish(r access.Record, trace access.Trace) {
+	var traceID string
+	if trace != nil {
+		traceID = trace.ID()
+		trace.End(r)
+	}
+	if h.opts.AccessLog {
+		// The access log was asked for by name, so the log level does not apply.
+		_ = h.opts.Log.Handler().Handle(context.Background(), r.Line(traceID))
+	}
 }

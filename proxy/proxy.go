@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/sluice-gateway/sluice/internal/access"
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/denylist"
 	"github.com/sluice-gateway/sluice/internal/names"
@@ -20,7 +21,7 @@ import (
 )
 
 // Options configure a Handler. They are for the gateway's own wiring: the types
-// of the first group are internal, and all of that group but Lists are required.
+// of the first group are internal, and all of that group but Lists and Tracer are required.
 type Options struct {
 	Blocks  *retriever.Retriever
 	Budget  *dag.Budget
@@ -28,6 +29,7 @@ type Options struct {
 	Lists   *denylist.Lists
 	Metrics *metrics.Metrics
 	Log     *slog.Logger
+	Tracer  access.Tracer
 
 	// SubdomainHosts serve content at <root>.ipfs.<host> and <name>.ipns.<host>.
 	SubdomainHosts []string

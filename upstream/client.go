@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-gateway/sluice/internal/access"
 	"github.com/sluice-gateway/sluice/internal/conns"
 )
 
@@ -48,6 +49,7 @@ type client struct {
 	header    atomic.Pointer[http.Header]
 	transport http.RoundTripper
 	closeIdle func()
+	tagged    bool        // pass on for which request it asks
 	byAddress atomic.Bool // ask localhost by its address
 }
 
@@ -134,6 +136,9 @@ func (c *client) request(ctx context.Context, call call, target *url.URL) *http.
 		}
 	}
 	if req.URL.Scheme == c.base.Scheme && req.URL.Host == c.base.Host {
+		if c.tagged {
+			access.Stamp(ctx, req.Header)
+		}
 		for name, values := range *c.header.Load() {
 			req.Header[name] = values
 		}

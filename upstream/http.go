@@ -34,7 +34,9 @@ type HTTPStore struct {
 
 // NewHTTP returns a store for the gateway at opts.URL.
 func NewHTTP(opts HTTPOptions) *HTTPStore {
-	return &HTTPStore{client: newClient(opts)}
+	c := newClient(opts)
+	c.tagged = true
+	return &HTTPStore{client: c}
 }
 
 // SetHeader replaces HTTPOptions.Header, as when a credential is rotated.

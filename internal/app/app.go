@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sluice-gateway/sluice/internal/access"
 	"github.com/sluice-gateway/sluice/internal/config"
 	"github.com/sluice-gateway/sluice/internal/denylist"
 	"github.com/sluice-gateway/sluice/internal/names"
@@ -27,6 +28,8 @@ import (
 type Options struct {
 	Log     *slog.Logger
 	Metrics *metrics.Metrics
+	// Tracer, if set, traces the requests.
+	Tracer access.Tracer
 	// Stores are further upstreams, by name. Their owner closes them.
 	Stores map[string]upstream.Store
 }
@@ -35,6 +38,7 @@ type Options struct {
 type App struct {
 	log     *slog.Logger
 	metrics *metrics.Metrics
+	tracer  access.Tracer
 	lists   *denylist.Lists
 	backend *backend
 	// handler is replaced whole. A response ends with the one that it began with.
@@ -48,7 +52,7 @@ type App struct {
 
 // Open opens all that the settings name.
 func Open(cfg config.Config, opts Options) (_ *App, err error) {
-	a := &App{cfg: cfg, log: opts.Log, metrics: opts.Metrics}
+	a := &App{cfg: cfg, log: opts.Log, metrics: opts.Metrics, tracer: opts.Tracer}
 	defer func() {
 		if err != nil {
 			a.Close(context.Background())
@@ -99,6 +103,7 @@ func (a *App) renewHandler() {
 	cfg := a.cfg
 	a.handler.Store(proxy.New(proxy.Options{
 		Blocks: a.backend.blocks, Budget: a.backend.budget, Names: a.names, Lists: a.lists, Metrics: a.metrics, Log: a.log,
+		Tracer:         a.tracer,
 		SubdomainHosts: cfg.SubdomainHosts,
 		DNSLinkHosts:   slices.AppendSeq(slices.Clone(cfg.DNSLinkHosts), maps.Keys(cfg.DNSLinkMap)),
 		TrustedProxies: cfg.TrustedProxies,

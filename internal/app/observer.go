@@ -51,6 +51,8 @@ func (o *observer) observe(e retriever.Event) {
 	switch {
 	case e.Kind == retriever.Hedged:
 		o.hedges.Add(1)
+	case e.Kind == retriever.Stepped:
+		e.Trace.Add(*e.Step)
 	case e.Kind == retriever.Retried:
 		o.retries.Add(1)
 	case e.Kind == retriever.Unsent:

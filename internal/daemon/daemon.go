@@ -89,8 +89,8 @@ func Start(opts Options) (_ *Gateway, err error) {
 	if g.adminListener, err = g.listen("GATEWAY_ADMIN_LISTEN", cfg.AdminListen); err != nil {
 		return nil, err
 	}
-	g.app, err = patiently(func() (*app.App, error) { return app.Open(cfg, app.Options{Log: g.log, Metrics: g.metrics}) })
-	if err != nil {
+	needs := app.Options{Log: g.log, Metrics: g.metrics, Tracer: g.openTracer()}
+	if g.app, err = patiently(func() (*app.App, error) { return app.Open(cfg, needs) }); err != nil {
 		return nil, err
 	}
 	g.onClose(g.app.Close)

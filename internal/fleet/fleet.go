@@ -41,10 +41,13 @@ type Upstream struct {
 	speed    plan.Speed
 }
 
+// IsProvider reports whether a router named it, rather than the operator.
+func (u *Upstream) IsProvider() bool { return u.address != "" }
+
 // Rank orders upstreams: by tier, local ones first, and providers last.
 func (u *Upstream) Rank() int {
 	switch {
-	case u.address != "":
+	case u.IsProvider():
 		return math.MaxInt
 	case u.Local:
 		return 2 * u.Tier

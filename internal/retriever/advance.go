@@ -67,6 +67,7 @@ func (r *Retriever) advance(f *fetch) {
 		step = plan.Next(k.Block, k.candidates, now)
 		again = !r.take(f, step, k)
 	}
+	f.tally()
 	switch wake := earlier(step.Until, f.deadline()); {
 	case f.state == ended || wake.IsZero():
 	case f.alarm == nil:
@@ -102,8 +103,10 @@ func (r *Retriever) take(f *fetch, step plan.Step, k *facts) (taken bool) {
 func (r *Retriever) pay(f *fetch, do plan.Action) {
 	switch r.allowance = r.allowance.After(do, time.Now()); do {
 	case plan.Retry:
+		f.lead().session.account.retries++
 		f.lead().session.report(Retried, 0, nil)
 	case plan.Hedge, plan.Repeat:
+		f.lead().session.account.hedges++
 		f.lead().session.report(Hedged, 0, nil)
 	}
 }

@@ -30,10 +30,10 @@ type attempt struct {
 	cid     cid.Cid
 	root    *fleet.Root       // that its answer says something of
 	lead    *fetch            // that it was made for; nil in a survey or a probe
-	payer   *Session          // that its bytes are charged to, unless another waits for them; nil in a survey
 	fetches map[string]*fetch // that wait for it, by block key
 	ticket  *pool.Ticket
 	claim
+	story
 
 	// These are set once it runs.
 	upstream *fleet.Upstream
@@ -111,7 +111,8 @@ func (a *attempt) isFor(u *fleet.Upstream) bool {
 // reports false if that was refused, which it notes in f.
 func (r *Retriever) ask(f *fetch, form plan.Form, k *facts, step plan.Step) bool {
 	lead := f.lead()
-	a := &attempt{Attempt: plan.Attempt{Form: form}, cid: f.cid, root: lead.session.root, lead: f, payer: lead.session, fetches: map[string]*fetch{}}
+	a := &attempt{Attempt: plan.Attempt{Form: form}, cid: f.cid, root: lead.session.root, lead: f, fetches: map[string]*fetch{}}
+	a.asker, a.action = lead.session, actionOf(form, step.Do)
 	var err error
 	for _, i := range step.Who {
 		c := &k.candidates[i]
@@ -163,12 +164,13 @@ func (a *attempt) refused(err error) {
 }
 
 func (r *Retriever) submit(a *attempt, action pool.Action) (err error) {
-	action.Lane, action.Claim = a.lane(), a.take
+	action.Lane, action.Claim, a.queued = a.lane(), a.take, time.Now()
 	action.Run = func(release func()) { r.run(a, release) }
 	action.Expired = func(refusal *pool.Refusal) {
 		r.mu.Lock()
 		defer r.unlock()
 		a.state = settled
+		a.tell(refusal)
 		a.refused(refusal)
 		a.lead.detach(a)
 		r.advance(a.lead)

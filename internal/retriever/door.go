@@ -72,6 +72,9 @@ func (s *Session) awaitDoor(want *dag.Want) {
 	if !s.begun || !s.entered.IsZero() || want.Ahead || r.opts.Caches.OnDisk(block.Key(want.CID)) {
 		return
 	}
+	standing := &waiter{session: s}
+	standing.clock(true, true)
+	defer standing.clock(false, false)
 	for end := time.Now().Add(r.opts.Timeout); s.ctx.Err() == nil && time.Now().Before(end); {
 		if _, err := s.tryDoor(); err == nil {
 			return

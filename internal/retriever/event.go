@@ -1,6 +1,10 @@
 package retriever
 
-import "time"
+import (
+	"time"
+
+	"github.com/sluice-gateway/sluice/internal/access"
+)
 
 // A Kind is what an Event reports.
 type Kind string
@@ -19,6 +23,8 @@ const (
 	Retried Kind = "retry"
 	// Unsent reports Bytes that Upstream sent for a session, and its client did not get.
 	Unsent Kind = "unsent"
+	// Stepped reports a Step that has ended, for a Request whose Trace is sampled.
+	Stepped Kind = "step"
 )
 
 // An Event is something that happened to a session.
@@ -31,10 +37,11 @@ type Event struct {
 	// Took is the time since the session first needed an upstream.
 	Took time.Duration
 	Err  error
+	Step *access.Step
 }
 
 func (s *Session) report(kind Kind, bytes int64, err error) {
-	s.r.opts.Observe(Event{kind, &s.request, s.servedBy, bytes, time.Since(s.entered), err})
+	s.r.opts.Observe(Event{Kind: kind, Request: &s.request, Upstream: s.servedBy, Bytes: bytes, Took: time.Since(s.entered), Err: err})
 }
 
 // reportBegan reports the session's first event, once.

@@ -3,6 +3,7 @@ package retriever
 import (
 	"slices"
 
+	"github.com/sluice-gateway/sluice/internal/access"
 	"github.com/sluice-gateway/sluice/internal/fleet"
 )
 
@@ -14,6 +15,9 @@ type routing struct {
 
 // route has f wait for the routers' word on a root.
 func (r *Retriever) route(f *fetch, root *fleet.Root) {
+	if f.routing.asker == nil {
+		f.routing = f.errand(access.Route, root.CID)
+	}
 	if r.opts.Fleet.LookUp(r.ctx, root, func() { r.locked(func() { r.routed(root) }) }) {
 		r.routing.forAnswer[root] = withFetch(r.routing.forAnswer[root], f)
 	} else {
@@ -39,6 +43,10 @@ func (r *Retriever) routed(root *fleet.Root) {
 	}
 	r.routing.forRoom = append(r.routing.forRoom, queued...)
 	for _, f := range answered {
+		if f.routing.asker != nil {
+			f.routing.tell(f, access.Done)
+			f.routing = errand{}
+		}
 		r.advance(f)
 	}
 }

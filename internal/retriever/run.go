@@ -22,13 +22,14 @@ func (r *Retriever) run(a *attempt, release func()) {
 		ctx, cancel := context.WithCancelCause(r.ctx)
 		defer cancel(nil)
 		r.start(a, cancel, release)
-		err = r.request(ctx, a)
+		err = r.request(a.tagged(ctx), a)
 	}
 	if r.ctx.Err() != nil {
 		err = errShuttingDown
 	}
 	r.mu.Lock()
 	defer r.unlock()
+	a.tell(err)
 	r.settle(a, err)
 }
 
@@ -80,6 +81,7 @@ func (r *Retriever) receive(a *attempt, b block.Block) bool {
 	defer r.unlock()
 	defer a.bundle.paid(int64(len(b.Data())))
 	now, wanted := time.Now(), a.wanted()
+	a.got(len(b.Data()), now)
 	if a.brought++; a.brought == 1 {
 		r.stopClock(a, plan.Served, now)
 		r.opts.Fleet.Found(a.root, a.upstream, a.Form == plan.Search, now)
@@ -89,7 +91,7 @@ func (r *Retriever) receive(a *attempt, b block.Block) bool {
 	}
 	f := r.fetches[b.Key()]
 	if r.room.measure(b, a.upstream.Name, f, now); f == nil {
-		a.payer.charge(a.upstream.Name, int64(len(b.Data())))
+		a.asker.charge(a.upstream.Name, int64(len(b.Data())))
 		if a.bundle == nil || a.bundle.forsaken[b.Key()] { // it was asked for, and may be again
 			if _, cached := r.opts.Caches.Peek(b.Key()); !cached {
 				r.keep(b, a.upstream)

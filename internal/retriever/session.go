@@ -7,6 +7,7 @@ import (
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/access"
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/fleet"
 )
@@ -15,6 +16,8 @@ import (
 type Request struct {
 	Root cid.Cid
 	ID   string
+	// Trace, if set, is passed on to upstreams, and comes back in events.
+	Trace access.Trace
 	// Client is who asks.
 	Client string
 	// CachedOnly forbids the use of any upstream.
@@ -47,6 +50,7 @@ type Session struct {
 
 	reported bool // it has reported Began
 	servedBy string
+	account  account
 	fromDisk int // bytes
 	waiters  map[*dag.Want]*waiter
 	bundles  map[*bundle]struct{}
@@ -135,6 +139,7 @@ func (s *Session) want(want *dag.Want) {
 	w := &waiter{session: s, want: want}
 	if !want.Ahead {
 		w.deadline = time.Now().Add(r.opts.Timeout)
+		w.clock(true, false)
 	}
 	if f == nil {
 		f = r.begin(w, onDisk)
@@ -148,7 +153,9 @@ func (s *Session) want(want *dag.Want) {
 
 // answer calls a want's Done once the Retriever is unlocked.
 func (s *Session) answer(want *dag.Want, b block.Block, via dag.Bundle, err error) {
-	delete(s.waiters, want)
+	if delete(s.waiters, want); err != nil {
+		s.account.wentTo(access.Miss)
+	}
 	s.r.afterward = append(s.r.afterward, func() { want.Done(b, via, err) })
 }
 

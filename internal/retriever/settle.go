@@ -27,7 +27,9 @@ func (r *Retriever) abandon(a *attempt) {
 	switch {
 	case a.wanted():
 	case a.state == queued:
-		a.ticket.Cancel() // if it is too late for that, start sees that its fetch has ended
+		if a.ticket.Cancel() { // if it is too late for that, start sees that its fetch has ended
+			a.tell(context.Canceled)
+		}
 	case a.state == running:
 		r.watch(a, lingerTime)
 	}

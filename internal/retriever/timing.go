@@ -3,6 +3,7 @@ package retriever
 import (
 	"time"
 
+	"github.com/sluice-gateway/sluice/internal/access"
 	"github.com/sluice-gateway/sluice/internal/fleet"
 	"github.com/sluice-gateway/sluice/internal/plan"
 	"github.com/sluice-gateway/sluice/pool"
@@ -31,7 +32,8 @@ func (r *Retriever) stopClock(a *attempt, outcome plan.Outcome, now time.Time) {
 // bringing, so that no client has to wait to find out whether it is still slow.
 func (r *Retriever) probe(f *fetch, u *fleet.Upstream) {
 	r.opts.Fleet.Probed(u, time.Now())
-	a := &attempt{Attempt: plan.Attempt{Form: plan.Retrieval}, cid: f.cid, root: f.lead().session.root, payer: f.lead().session}
+	a := &attempt{Attempt: plan.Attempt{Form: plan.Retrieval}, cid: f.cid, root: f.lead().session.root}
+	a.asker, a.action = f.lead().session, access.Probe
 	a.choices = []choice{{Upstream: u, purpose: upstream.Purpose{HeldOnly: true, Size: blockSize(f.lead().want)}}}
 	_ = r.submit(a, pool.Action{Kind: pool.FollowUp}) // which is never refused
 	time.AfterFunc(probeTimeout, func() { a.ticket.Cancel() })

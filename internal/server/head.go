@@ -11,7 +11,7 @@ import (
 type Head struct {
 	Target, Host, Accept                        []byte
 	ForwardedHost, ForwardedProto, ForwardedFor []byte
-	RequestID                                   []byte
+	RequestID, TraceParent, TraceState          []byte
 	Peer                                        netip.Addr
 	Time                                        time.Time
 }
@@ -80,6 +80,10 @@ func (h *Head) parseField(line []byte) bool {
 		field = &h.ForwardedFor
 	case "x-request-id":
 		field = &h.RequestID
+	case "traceparent":
+		field = &h.TraceParent
+	case "tracestate":
+		field = &h.TraceState
 	case "connection":
 		return bytes.EqualFold(value, []byte("keep-alive"))
 	case "content-length", "transfer-encoding", "expect", "upgrade", "range", "service-worker":

@@ -55,6 +55,7 @@ func FuzzHead(f *testing.F) {
 		r.Header["Target"], r.Header["Host"] = []string{r.RequestURI}, []string{r.Host}
 		for name, got := range map[string][]byte{
 			"Target": head.Target, "Host": head.Host, "Accept": head.Accept, "X-Request-Id": head.RequestID, "Range": nil,
+			"Traceparent": head.TraceParent, "Tracestate": head.TraceState,
 			"X-Forwarded-Host": head.ForwardedHost, "X-Forwarded-For": head.ForwardedFor, "X-Forwarded-Proto": head.ForwardedProto,
 		} {
 			if want := strings.Join(r.Header[name], "\n"); string(got) != want {

@@ -34,12 +34,15 @@ type Gateway struct {
 	log testbed.Log
 }
 
-// Start runs a gateway. Its settings are NAME=value, without GATEWAY_.
+// Start runs a gateway. Its settings are NAME=value, without GATEWAY_, or OTEL_NAME=value.
 func Start(t TB, settings ...string) *Gateway {
 	t.Helper()
 	environ := []string{"GATEWAY_LISTEN=127.0.0.1:0", "GATEWAY_ADMIN_LISTEN=127.0.0.1:0"}
 	for _, setting := range settings {
-		environ = append(environ, "GATEWAY_"+setting)
+		if !strings.HasPrefix(setting, "OTEL_") {
+			setting = "GATEWAY_" + setting
+		}
+		environ = append(environ, setting)
 	}
 	_, warnings, err := config.Load(environ)
 	if err != nil || len(warnings) > 0 {

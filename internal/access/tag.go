@@ -1,0 +1,34 @@
+package access
+
+import (
+	"context"
+	"net/http"
+)
+
+// A Tag tells an upstream for which request it is asked.
+type Tag struct {
+	ID string
+	Position
+}
+
+type tagKey struct{}
+
+// WithTag returns a context whose requests to gateways bear t. It is not for a
+// request to a stranger, who could tell by it what one client reads.
+func WithTag(ctx context.Context, t *Tag) context.Context { return context.WithValue(ctx, tagKey{}, t) }
+
+// Stamp adds the context's tag, if it has one, to a header.
+func Stamp(ctx context.Context, header http.Header) {
+	t, ok := ctx.Value(tagKey{}).(*Tag)
+	if !ok {
+		return
+	}
+	set := func(name, value string) {
+		if value != "" {
+			header[name] = []string{value}
+		}
+	}
+	set("X-Request-Id", t.ID)
+	set("Traceparent", t.Parent)
+	set("Tracestate", t.State)
+}

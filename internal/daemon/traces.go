@@ -1,0 +1,26 @@
+package daemon
+
+import (
+	"slices"
+
+	"github.com/sluice-gateway/sluice/internal/access"
+	"github.com/sluice-gateway/sluice/internal/tracing"
+)
+
+// openTracer returns nil unless traces are exported. A fault in their variables is
+// no reason not to serve: platforms set those for all their programs alike.
+func (g *Gateway) openTracer() access.Tracer {
+	environ := slices.Clone(g.opts.Environ)
+	for name, value := range g.source.Others() {
+		environ = append(environ, name+"="+value)
+	}
+	exporter, err := tracing.Open(environ, g.opts.Version, g.log)
+	if err != nil {
+		g.log.Error("traces are off", "error", err.Error())
+	}
+	if exporter == nil {
+		return nil
+	}
+	g.onClose(exporter.Close)
+	return exporter.Begin
+}
