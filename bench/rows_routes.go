@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"slices"
@@ -40,7 +39,7 @@ func laggard(s *scene) {
 // file comes at 10 ms a request, and its figure is the time that tier 0 adds.
 func tiers(s *scene) {
 	need("ipfs")
-	k, own := newStock(), s.onlineKubo()
+	k, own := newStock(), s.onlineKubo(testbed.KuboOptions{})
 	for _, form := range []string{"raw blocks", "CARs"} {
 		paid := s.origin(k.Content, testbed.OriginOptions{CAR: form == "CARs", Delay: 10 * time.Millisecond}).URL
 		v := gateway(ownName, "GATEWAY_UPSTREAM_0_URL="+paid, "GATEWAY_UPSTREAM_0_TIER=1").start(s, []string{own.URL})
@@ -58,7 +57,7 @@ func tiers(s *scene) {
 func outage(s *scene) {
 	s.part("outage/download", func(s *scene) {
 		need("ipfs")
-		k, kubo := newStock(), s.onlineKubo()
+		k, kubo := newStock(), s.onlineKubo(testbed.KuboOptions{})
 		file := k.file(200 * mib)
 		check(kubo.Import(k.Content, file.root.CID))
 		front := s.switchable(proxyTo(kubo.URL))
@@ -155,19 +154,17 @@ func pinned(s *scene) {
 		entries[name] = file.root
 	}
 	folder := item{root: k.Dir(entries)}
-	root, kubo := "/ipfs/"+folder.root.CID.String(), proxyTo(s.kubo(k.Content, folder))
-	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	root := "/ipfs/" + folder.root.CID.String()
+	provider := s.doorman(s.kubo(k.Content, folder), func(r *http.Request) int {
 		if strings.HasPrefix(r.URL.Path, root) {
-			kubo.ServeHTTP(w, r)
-		} else {
-			w.WriteHeader(http.StatusForbidden)
+			return 0
 		}
-	}))
-	s.later(provider.Close)
+		return http.StatusForbidden
+	})
 	for i, it := range []item{
 		{path: root + "/large", verify: files["large"].verify}, {path: root + "?format=tar", verify: tarOf(files)}, k.asCAR(folder),
 	} {
-		s.reportServed([]string{"a file of 48 MiB", "a TAR", "a CAR"}[i], s.atOnce(s.start(provider.URL).URL, []item{it}, ownPatience), atLeast(100))
+		s.reportServed([]string{"a file of 48 MiB", "a TAR", "a CAR"}[i], s.atOnce(s.start(provider).URL, []item{it}, ownPatience), atLeast(100))
 	}
 }
 
@@ -178,13 +175,6 @@ func (k *stock) below(folders int, it item) item {
 	}
 	it.path = strings.Join(append([]string{"/ipfs", it.root.CID.String()}, slices.Repeat([]string{"next"}, folders)...), "/")
 	return it
-}
-
-func (s *scene) onlineKubo() *testbed.Kubo {
-	kubo, err := testbed.StartOnlineKubo(s.tempDir(), testbed.KuboOptions{})
-	check(err)
-	s.later(kubo.Close)
-	return kubo
 }
 
 type readerFunc func([]byte) (int, error)
