@@ -70,12 +70,14 @@ func (s Selection) Equal(o Selection) bool {
 	return s.Root == o.Root && s.Scope == o.Scope && s.Bytes == o.Bytes && slices.Equal(s.Path, o.Path)
 }
 
-// A Want is a request for one block. All but CID, Ahead and Done are hints, by
-// which a Source can get many blocks in one round trip.
+// A Want is a request for one block. All but CID, Ahead, Query and Done are hints,
+// by which a Source can get many blocks in one round trip.
 type Want struct {
 	CID cid.Cid
 	// Ahead says that no reader waits for it yet.
 	Ahead bool
+	// Query asks only whether the block can be had. Done may then get the zero Block.
+	Query bool
 	// Size is the declared size of the block and all below it, or 0.
 	Size int64
 	// File, if defined, is the node whose bytes from Offset on this block holds.

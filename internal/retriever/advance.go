@@ -61,6 +61,7 @@ func (f *fetch) refusable() bool {
 func (r *Retriever) advance(f *fetch) {
 	now := time.Now()
 	r.expire(f, now)
+	r.answerQueries(f)
 	var step plan.Step
 	for again := true; again && f.state == asking; {
 		k := r.gather(f, now)
@@ -83,7 +84,7 @@ func (r *Retriever) take(f *fetch, step plan.Step, k *facts) (taken bool) {
 	switch step.Do {
 	case plan.Ask, plan.Retry, plan.Hedge:
 		r.pay(f, step.Do)
-		return r.ask(f, plan.Retrieval, k, step)
+		return r.ask(f, f.form(), k, step)
 	case plan.Repeat:
 		r.pay(f, step.Do)
 		return r.repeat(f, k, step)

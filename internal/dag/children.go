@@ -1,0 +1,56 @@
+package dag
+
+import (
+	"iter"
+
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+)
+
+// Children are the links of one block, for a client that asks block by block.
+type Children struct {
+	parent cid.Cid
+	node   *Node
+}
+
+// Children reads the links of a block. The result keeps the block's bytes alive.
+func (b *Budget) Children(c cid.Cid, blk block.Block) Children {
+	n := b.nodes.decode(c, blk.Data())
+	if n.Kind == Document {
+		n = b.nodes.withLinks(c, blk.Data())
+	}
+	return Children{c, n}
+}
+
+// Len returns how many there are.
+func (c Children) Len() int { return c.node.NumLinks() }
+
+// OfFile reports whether they are the parts of a file, which are read together.
+// Of the entries of a folder or a document, a client may want just one.
+func (c Children) OfFile() bool { return c.node.Kind == File && c.node.flaw == nil }
+
+// Work returns what a client that has their parent is sure to ask for.
+func (c Children) Work() Work {
+	if c.OfFile() {
+		return WorkOf(c.Len(), c.node.Size)
+	}
+	return 1
+}
+
+// Wants returns a want for each, in order, with the hints by which neighbours can
+// travel together.
+func (c Children) Wants() iter.Seq[Want] {
+	return func(yield func(Want) bool) {
+		for i := range c.Len() {
+			link, _ := c.node.link(i)
+			want := Want{CID: link.CID, Size: link.Size}
+			if c.OfFile() && link.Size > 0 && link.Size <= block.MaxSize {
+				want.File, want.Offset = c.parent, c.node.links.offsets[i]
+			}
+			if !yield(want) {
+				return
+			}
+		}
+	}
+}
