@@ -41,6 +41,7 @@ type Metrics struct {
 	reloads   reloads
 	broken    atomic.Uint64
 	state     atomic.Pointer[func() State]
+	bitswap   atomic.Pointer[bitswap]
 
 	mu        sync.Mutex
 	upstreams map[string]*Upstream

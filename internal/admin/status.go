@@ -18,6 +18,7 @@ type status struct {
 	Upstreams []upstreamStatus `json:"upstreams"`
 	Caches    []cacheStatus    `json:"caches"`
 	Clients   []clientStatus   `json:"clients"` // heaviest first
+	Bitswap   *bitswapStatus   `json:"bitswap,omitempty"`
 
 	Queued            map[string]int    `json:"queued"`
 	Executors         int               `json:"executors"`
@@ -64,6 +65,14 @@ type clientStatus struct {
 	Queued    int    `json:"queued"`
 }
 
+type bitswapStatus struct {
+	Addresses  []string          `json:"addresses"`
+	Peers      int               `json:"peers"`
+	WantBlocks map[string]uint64 `json:"want_blocks"`
+	WantHaves  map[string]uint64 `json:"want_haves"`
+	SentBytes  uint64            `json:"sent_bytes"`
+}
+
 type cacheStatus struct {
 	Tier     string `json:"tier"`
 	Hits     uint64 `json:"hits"`
@@ -91,6 +100,9 @@ func (a *Admin) status(since int64) status {
 	}
 	for _, client := range state.Clients {
 		s.Clients = append(s.Clients, clientStatus(client))
+	}
+	if b := a.options.Metrics.Bitswap(); b != nil {
+		s.Bitswap = &bitswapStatus{b.Addresses, b.Peers, b.Wants, b.Queries, b.SentBytes}
 	}
 	for _, cache := range state.Caches {
 		s.Caches = append(s.Caches, cacheStatus(cache))

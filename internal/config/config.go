@@ -19,6 +19,7 @@ const Adaptive = -1
 type Config struct {
 	Listen, AdminListen string
 	AdminToken          Token
+	Bitswap             Bitswap
 
 	Upstreams []Upstream
 	Routers   Routers
@@ -130,6 +131,7 @@ func (s settings) config() Config {
 		Listen:           string(s.Listen),
 		AdminListen:      string(s.AdminListen),
 		AdminToken:       Token{s.AdminToken, s.AdminTokenFile},
+		Bitswap:          Bitswap{s.BitswapListen, s.BitswapKeyFile},
 		Routers:          Routers{URLs: s.Routers, AllowPrivate: s.RoutersAllowPrivate},
 		Concurrency:      int(s.Concurrency),
 		ConcurrencyMax:   int(s.ConcurrencyMax),

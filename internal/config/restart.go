@@ -1,5 +1,7 @@
 package config
 
+import "slices"
+
 const needsRestart = "has changed, which needs a restart or an upgrade"
 
 // KeepFixed gives the settings that are read only at the start the values of the
@@ -8,6 +10,8 @@ func (c *Config) KeepFixed(running Config) (warnings []string) {
 	for _, key := range []string{
 		keep("LISTEN", &c.Listen, running.Listen),
 		keep("ADMIN_LISTEN", &c.AdminListen, running.AdminListen),
+		keepAll("BITSWAP_LISTEN", &c.Bitswap.Listen, running.Bitswap.Listen),
+		keep("BITSWAP_KEY_FILE", &c.Bitswap.KeyFile, running.Bitswap.KeyFile),
 		keep("CLIENT_TIMEOUT", &c.ClientTimeout, running.ClientTimeout),
 		keep("READAHEAD_MEMORY", &c.ReadaheadMemory, running.ReadaheadMemory),
 		keep("CACHE_MEMORY", &c.Cache.Memory, running.Cache.Memory),
@@ -28,6 +32,15 @@ func (c *Config) KeepFixed(running Config) (warnings []string) {
 // keep sets a setting to its running value, and returns its key if that changed it.
 func keep[T comparable](key string, setting *T, running T) string {
 	if *setting == running {
+		return ""
+	}
+	*setting = running
+	return key
+}
+
+// keepAll is keep for a list.
+func keepAll[T comparable](key string, setting *[]T, running []T) string {
+	if slices.Equal(*setting, running) {
 		return ""
 	}
 	*setting = running

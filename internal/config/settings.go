@@ -17,6 +17,9 @@ type settings struct {
 	Listen      address `env:"LISTEN" envDefault:"127.0.0.1:8090" help:"Address that serves content."`
 	AdminListen address `env:"ADMIN_LISTEN" envDefault:"127.0.0.1:8091" help:"Address of the status page, metrics, health checks and profiles. Reading it needs no login: keep it private."`
 
+	BitswapListen  multiaddresses `env:"BITSWAP_LISTEN" unset:"off" help:"Multiaddresses that serve Bitswap to IPFS peers, as /ip4/0.0.0.0/tcp/4001."`
+	BitswapKeyFile string         `env:"BITSWAP_KEY_FILE" unset:"off" help:"The key of that peer, which is made if it is absent. Without one, each start has a new peer ID."`
+
 	AdminToken     tokenText `env:"ADMIN_TOKEN" unset:"off" help:"A bearer token for the admin routes that change something. Without one they answer only on loopback."`
 	AdminTokenFile string    `env:"ADMIN_TOKEN_FILE" unset:"off" help:"A file that holds that token. It is read at each use."`
 	EnvFile        string    `env:"ENV_FILE" unset:"off" help:"A file of these settings, read at the start and at each reload. The environment overrides it."`

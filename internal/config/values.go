@@ -36,7 +36,7 @@ var parsers = byType(
 	parser(parseCount), parser(parseTier), parser(parseConcurrency), parser(parseOwnConcurrency),
 	parser(parseSize), parser(parseDuration), parser(parseTimeout), parser(parseRate),
 	parser(parseAddress), parser(parseHosts), parser(parseHostPatterns), parser(parseDNSLinkMap),
-	parser(parseDNSServers), parser(parseNetworks), parser(parseToken),
+	parser(parseDNSServers), parser(parseNetworks), parser(parseToken), parser(parseMultiaddresses),
 	parser(parseUpstreamURL), parser(parseUpstreamURLs), parser(parseRouterURLs), parser(parseBucketURL),
 	parser(parseWebhookURL), parser(parseUpstreamName), parser(parseHeaders), parser(parseHeaderName),
 	parser(func(s string) (files, error) { return split(s), nil }),

@@ -53,6 +53,7 @@ type Gateway struct {
 	app     *app.App
 	content *server.Server
 	admin   *http.Server
+	peer    peer
 	failed  chan error
 	unready atomic.Bool
 	closers []func(context.Context) // in the order of opening
@@ -83,10 +84,10 @@ func Start(opts Options) (_ *Gateway, err error) {
 
 	// The content address comes first: it tells a gateway that is stopping to make
 	// way, and clients wait there in place of being refused.
-	if g.contentListener, err = g.listen("GATEWAY_LISTEN", cfg.Listen); err != nil {
+	if g.contentListener, err = g.listen("GATEWAY_LISTEN", "tcp", cfg.Listen); err != nil {
 		return nil, err
 	}
-	if g.adminListener, err = g.listen("GATEWAY_ADMIN_LISTEN", cfg.AdminListen); err != nil {
+	if g.adminListener, err = g.listen("GATEWAY_ADMIN_LISTEN", "tcp", cfg.AdminListen); err != nil {
 		return nil, err
 	}
 	needs := app.Options{Log: g.log, Metrics: g.metrics, Tracer: g.openTracer()}
@@ -94,6 +95,9 @@ func Start(opts Options) (_ *Gateway, err error) {
 		return nil, err
 	}
 	g.onClose(g.app.Close)
+	if err = g.serveBitswap(cfg); err != nil {
+		return nil, err
+	}
 
 	g.URL, g.AdminURL = "http://"+g.contentListener.Addr().String(), "http://"+g.adminListener.Addr().String()
 	g.serveContent()
@@ -103,8 +107,8 @@ func Start(opts Options) (_ *Gateway, err error) {
 	return g, nil
 }
 
-func (g *Gateway) listen(variable, address string) (handover.Listener, error) {
-	l, err := patiently(func() (handover.Listener, error) { return g.opts.Predecessor.Listen(address) })
+func (g *Gateway) listen(variable, network, address string) (handover.Listener, error) {
+	l, err := patiently(func() (handover.Listener, error) { return g.opts.Predecessor.Listen(network, address) })
 	if err != nil {
 		return l, fmt.Errorf("%s: %w", variable, err)
 	}

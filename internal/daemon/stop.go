@@ -41,6 +41,9 @@ func (g *Gateway) stop() {
 }
 
 func (g *Gateway) drain(ctx context.Context) {
+	var peers sync.WaitGroup
+	defer peers.Wait()
+	peers.Go(func() { g.drainBitswap(ctx) })
 	if g.content.Shutdown(ctx) != nil {
 		g.log.Warn("broke off the responses that were still open")
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -58,7 +59,8 @@ func (g *Gateway) startSuccessor(ctx context.Context) (*handover.Successor, erro
 	var successor *handover.Successor
 	err := g.app.ReleaseDisk(starting)
 	if err == nil {
-		successor, err = handover.Start(starting, g.opts.Environ, g.contentListener, g.adminListener)
+		listeners := append([]handover.Listener{g.contentListener, g.adminListener}, g.peer.listeners...)
+		successor, err = handover.Start(starting, slices.Concat(g.opts.Environ, g.peer.environ), listeners...)
 	}
 	if err != nil {
 		return nil, errors.Join(err, g.app.ResumeDisk(ctx))

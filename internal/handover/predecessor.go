@@ -39,7 +39,7 @@ func Inherit() (*Predecessor, error) {
 }
 
 // Listen returns the predecessor's listener for an address, or else a new one.
-func (p *Predecessor) Listen(address string) (Listener, error) {
+func (p *Predecessor) Listen(network, address string) (Listener, error) {
 	if p != nil {
 		if i := slices.IndexFunc(p.listeners, func(l Listener) bool { return l.Address == address }); i >= 0 {
 			l := p.listeners[i]
@@ -47,7 +47,7 @@ func (p *Predecessor) Listen(address string) (Listener, error) {
 			return l, nil
 		}
 	}
-	l, err := net.Listen("tcp", address)
+	l, err := net.Listen(network, address)
 	if err != nil {
 		return Listener{}, err
 	}

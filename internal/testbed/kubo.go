@@ -22,10 +22,12 @@ type Kubo struct {
 	addr, mode string
 }
 
-// KuboOptions are settings of an online Kubo's gateway. Zero leaves Kubo's default.
+// KuboOptions are settings of an online Kubo. Zero leaves Kubo's default.
 type KuboOptions struct {
 	MaxConcurrentRequests int
 	RetrievalTimeout      time.Duration
+	// Router is the URL of a delegated router, to ask in place of the DHT.
+	Router string
 }
 
 // StartKubo makes a repository in dir, and runs the ipfs on PATH over it, offline.
@@ -49,6 +51,12 @@ func startKubo(dir, mode string, options KuboOptions) (*Kubo, error) {
 	}
 	if d := options.RetrievalTimeout; d > 0 {
 		commands = append(commands, []string{"config", "Gateway.RetrievalTimeout", d.String()})
+	}
+	if options.Router != "" {
+		k.mode = "--routing=delegated"
+		commands = append(commands,
+			[]string{"config", "--json", "Routing.DelegatedRouters", fmt.Sprintf("[%q]", options.Router)},
+			[]string{"config", "--json", "Provide.Enabled", "false"})
 	}
 	for _, args := range commands {
 		if _, err := k.Run(args...); err != nil {
@@ -78,6 +86,13 @@ func (k *Kubo) env() []string { return []string{"IPFS_PATH=" + k.Repo, "IPFS_TEL
 func (k *Kubo) Run(args ...string) (string, error) {
 	out, err := run(k.env(), "ipfs", args...)
 	return strings.TrimSpace(out), err
+}
+
+// Command returns an ipfs command on the repository, for output that is not text.
+func (k *Kubo) Command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "ipfs", args...)
+	cmd.Env = append(os.Environ(), k.env()...)
+	return cmd
 }
 
 // Import copies the DAG under root into the repository.

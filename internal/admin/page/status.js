@@ -176,6 +176,17 @@ function caches(status) {
   return [...rows, filled("Read-ahead", status.readahead_bytes, status.readahead_capacity, hint("Blocks fetched before their readers need them."))];
 }
 
+function bitswap({ addresses, peers, want_blocks: wants, sent_bytes: sent }) {
+  const declined = ["missing", "denied", "busy", "failed"].filter((why) => wants[why] > 0);
+  return [
+    row("Peers connected", say.whole(peers)),
+    row("Blocks sent", `${say.whole(wants.sent)}, with ${say.bytes(sent)}`),
+    row("Blocks not sent", declined.map((why) => `${say.whole(wants[why])} ${why}`).join(", ") || "0"),
+    row("Addresses", "", ...(addresses ?? []).map((address) => el("small", "", el("code", "", address))),
+      hint("Give one to “ipfs swarm peering add”. Nothing is announced, so no peer finds this one by itself.")),
+  ];
+}
+
 function render(status, samples) {
   const to = samples.at(-1)?.time ?? status.now;
   const span = Math.max(shortestSpan, to - (samples[0]?.time ?? to));
@@ -191,6 +202,8 @@ function render(status, samples) {
   $("refusals").replaceChildren(...refusals(status, samples));
   $("clients").replaceChildren(...clients(status));
   $("caches").replaceChildren(...caches(status));
+  $("peer").hidden = !status.bitswap;
+  if (status.bitswap) $("bitswap").replaceChildren(...bitswap(status.bitswap));
 }
 
 async function load(since) {

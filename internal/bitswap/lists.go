@@ -1,0 +1,39 @@
+package bitswap
+
+import (
+	"github.com/ipfs/go-cid"
+
+	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/dag"
+	"github.com/sluice-gateway/sluice/internal/denylist"
+)
+
+// permit returns why a block may not be sent, or nil. The rules are those for a
+// raw block over HTTP.
+func (r *remote) permit(c cid.Cid) error {
+	if err := block.Check(c); err != nil {
+		return err
+	}
+	lists := r.server.opts.Lists
+	rules := lists.Current()
+	if rules == nil {
+		return nil
+	}
+	if _, allowed := lists.Allows(c); !allowed || rules.OfBlock(c) != denylist.Allowed || rules.OfPath(c, "") != denylist.Allowed {
+		return dag.ErrDenied
+	}
+	return nil
+}
+
+// allowLinks lets a peer that has a block ask for its links next, although they
+// are not on the allowlist themselves.
+func (r *remote) allowLinks(c cid.Cid, b block.Block) {
+	lists := r.server.opts.Lists
+	if !lists.Current().HasAllowlist() {
+		return
+	}
+	if listed, ok := lists.Allows(c); ok {
+		reader := dag.Reader{Budget: r.server.opts.Budget}
+		lists.Link(listed, c, reader.Links(c, b))
+	}
+}
