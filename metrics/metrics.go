@@ -22,7 +22,7 @@ import (
 const other = "other"
 
 var (
-	kinds          = []string{"follow_up", "new", "read_ahead"}
+	kinds          = []string{"follow_up", "new", "read_ahead", "background"}
 	refusalReasons = []string{
 		"queue_full", "overload", "queue_timeout", "search_lane", "upstreams_paused", "events", "responses", "dns",
 		"memory", "cpu", "memory_limit", "descriptors", "spent",
@@ -89,8 +89,8 @@ func (m *Metrics) Handler() http.Handler {
 	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 }
 
-// QueueWait records how long an action waited. The kinds are follow_up, new and
-// read_ahead.
+// QueueWait records how long an action waited. The kinds are follow_up, new,
+// read_ahead and background.
 func (m *Metrics) QueueWait(kind string, d time.Duration) {
 	wait, ok := m.queueWait[kind]
 	if !ok {

@@ -10,6 +10,10 @@ const (
 	perRefusal = 1.0 / 2
 )
 
+// backgroundAfter is how many actions may pass Background work, so that its owner
+// can tell a busy server from a dead one.
+const backgroundAfter = 49
+
 // A lane holds the actions that wait for the same thing.
 type lane struct {
 	queues  [kinds]queue
@@ -23,6 +27,7 @@ type lane struct {
 
 	credit   float64 // the part of a turn that read-ahead has earned
 	lastKind Kind    // of New and ReadAhead, that which started last
+	passed   int     // actions that have started while Background work waited
 }
 
 // A client is one sender's New work in a lane.
@@ -34,6 +39,9 @@ type client struct {
 
 // first returns the action that starts next, or nil, and the kind that it ranks as.
 func (l *lane) first() (*Ticket, Kind) {
+	if background := l.queues[Background]; len(background) > 0 && l.passed >= backgroundAfter {
+		return background[0], FollowUp
+	}
 	if ahead := l.queues[ReadAhead]; len(ahead) > 0 && len(l.queues[FollowUp]) == 0 && l.credit >= 1 && l.lastKind == New {
 		return ahead[0], New
 	}
@@ -53,7 +61,12 @@ func (l *lane) earn(turns float64) {
 
 // started is told of each action that leaves the lane to run.
 func (l *lane) started(t *Ticket) {
+	if len(l.queues[Background]) > 0 {
+		l.passed++
+	}
 	switch t.action.Kind {
+	case Background:
+		l.passed = 0
 	case New:
 		l.round, l.lastKind = max(l.round, t.order), New
 		if l.earn(perStart); t.timeout != nil { // it had to wait

@@ -25,11 +25,16 @@ const (
 	// ReadAhead takes what the other kinds leave, and at least one turn in fifteen
 	// from New work. While that is being refused, it takes up to every other.
 	ReadAhead
+	// Background is work that no client waits for. It is never refused, and takes
+	// what all other kinds leave, or else one turn in fifty.
+	Background
 
-	kinds = 3
+	kinds = 4
 )
 
-func (k Kind) String() string { return [kinds]string{"follow_up", "new", "read_ahead"}[k] }
+func (k Kind) String() string {
+	return [kinds]string{"follow_up", "new", "read_ahead", "background"}[k]
+}
 
 // An Action is one piece of work.
 type Action struct {
@@ -67,8 +72,8 @@ type Share struct{ spent int64 }
 type Options struct {
 	// Executors is how many actions run at once. The default is 20.
 	Executors int
-	// Depth is how many actions, read-ahead aside, may wait before New work is
-	// refused. The default is 1024.
+	// Depth is how many actions, of New work and follow-ups, may wait before New
+	// work is refused. The default is 1024.
 	Depth int
 	// Timeout is the longest wait of New work. The default is 5 s.
 	Timeout time.Duration
@@ -152,7 +157,7 @@ func (p *Pool) State() State {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return State{Executors: p.opts.Executors, Busy: p.busy, Queued: map[Kind]int{
-		FollowUp: p.queued[FollowUp], New: p.queued[New], ReadAhead: p.queued[ReadAhead],
+		FollowUp: p.queued[FollowUp], New: p.queued[New], ReadAhead: p.queued[ReadAhead], Background: p.queued[Background],
 	}}
 }
 

@@ -13,7 +13,7 @@ func (p *Pool) enqueue(t *Ticket, now time.Time) {
 	}
 	p.arrived++
 	switch t.arrived = p.arrived; {
-	case a.Kind == FollowUp:
+	case a.Kind == FollowUp, a.Kind == Background:
 		t.order = 0
 	case a.Kind == New:
 		t.lane.join(t, now)

@@ -55,6 +55,11 @@ func (s *S3Store) Put(ctx context.Context, b block.Block) error {
 	return s.bucket.Write(ctx, s.bucket.Bucket().Naming.File(b.Key()), b.Data())
 }
 
+// Delete removes a block. It is no error if the bucket lacks it.
+func (s *S3Store) Delete(ctx context.Context, c cid.Cid) error {
+	return s.bucket.Delete(ctx, s.bucket.Bucket().Naming.File(block.Key(c)))
+}
+
 // Check finds a block in the bucket and reads it. The error wraps
 // block.ErrNotFound if the bucket answers, but has none where they are sought.
 func (s *S3Store) Check(ctx context.Context) error { return s.blocks.Check(ctx) }

@@ -24,6 +24,10 @@ Usage:
   gateway check    validate the settings and try each upstream; CIDs after it
                    try those that serve only what they pin
   gateway reload   have the gateway that runs here read its settings again
+  gateway warm PATH...
+                   have it fetch all that lies below each path into its caches
+  gateway purge PATH...
+                   have it erase all that lies below each path from its caches
   gateway health   exit with 0 if the gateway that runs here is ready
   gateway version  print the version
   gateway help     print this text
@@ -34,10 +38,12 @@ drains and stops.
 `
 
 var commands = map[string]func(context.Context) error{
-	"demo": runDemo, "check": check, "health": health, "reload": task,
+	"demo": runDemo, "check": check, "health": health, "reload": task, "warm": task, "purge": task,
 	"version": printVersion, "--version": printVersion, "-version": printVersion,
 	"help": printHelp, "-h": printHelp, "--help": printHelp, "-help": printHelp,
 }
+
+var needsPaths = map[string]bool{"warm": true, "purge": true}
 
 func main() {
 	command, args := serve, os.Args[1:]
@@ -46,8 +52,11 @@ func main() {
 	}
 	if len(args) == 2 && (args[1] == "-h" || args[1] == "--help") {
 		command = printHelp
-	} else if command == nil || len(args) > 1 && args[0] != "check" {
+	} else if command == nil || len(args) > 1 && args[0] != "check" && !needsPaths[args[0]] {
 		fmt.Fprintf(os.Stderr, "gateway: unknown command %q; run `gateway help`\n", args)
+		os.Exit(2)
+	} else if len(args) == 1 && needsPaths[args[0]] {
+		fmt.Fprintf(os.Stderr, "gateway: name at least one path, as in `gateway %s /ipfs/CID`\n", args[0])
 		os.Exit(2)
 	}
 

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/fleet"
 	"github.com/sluice-gateway/sluice/internal/retriever"
+	"github.com/sluice-gateway/sluice/internal/tend"
 	"github.com/sluice-gateway/sluice/pool"
 	"github.com/sluice-gateway/sluice/upstream"
 )
@@ -39,6 +40,7 @@ type backend struct {
 	memory *cache.Memory
 	disk   *cache.Disk
 	behind *cache.Behind
+	bucket tend.Bucket
 	shared *fleet.Upstream // is limited as one, but not in the fleet
 
 	upstreams *upstreams
@@ -127,7 +129,7 @@ func (b *backend) openShared(opener fleet.Opener) (*cache.Shared, error) {
 		return nil, err
 	}
 	b.shared = opener.Limit(store, config.Upstream{Name: retriever.SharedName, Concurrency: b.cfg.Concurrency})
-	b.behind = cache.NewBehind(cache.BehindOptions{Put: store.Put, Log: b.log})
+	b.bucket, b.behind = store, cache.NewBehind(cache.BehindOptions{Put: store.Put, Log: b.log})
 	open, closeReads := context.WithCancel(context.Background())
 	b.onClose(func(ctx context.Context) {
 		closeReads()

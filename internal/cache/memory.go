@@ -79,6 +79,9 @@ func (m *Memory) All() iter.Seq[block.Block] {
 	return m.blocks.Values()
 }
 
+// Capacity returns the most bytes that it holds.
+func (m *Memory) Capacity() int64 { return m.capacity }
+
 // Stats returns the counters and the size.
 func (m *Memory) Stats() Stats {
 	if m.blocks == nil {

@@ -60,13 +60,15 @@ type Gateway struct {
 
 	contentListener, adminListener handover.Listener
 
-	changing sync.Mutex // held for a reload or an upgrade
-	leaving  bool       // it is too late for either
+	changing sync.Mutex      // held for a reload or an upgrade
+	staying  context.Context // ends when it is too late for those, and for tasks
+	leave    context.CancelFunc
 }
 
 // Start reads the settings, opens all that they name, and starts to serve.
 func Start(opts Options) (_ *Gateway, err error) {
 	g := &Gateway{opts: opts, source: config.NewSource(opts.Environ), metrics: metrics.New(opts.Version), failed: make(chan error, 2)}
+	g.staying, g.leave = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
 			g.close(context.Background())

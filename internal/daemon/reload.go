@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"cmp"
-	"errors"
 
 	"github.com/sluice-gateway/sluice/internal/config"
 )
@@ -12,8 +11,8 @@ import (
 func (g *Gateway) Reload() (warnings []string, err error) {
 	g.changing.Lock()
 	defer g.changing.Unlock()
-	if g.leaving {
-		return nil, errors.New("this process is stopping")
+	if g.staying.Err() != nil {
+		return nil, errLeaving
 	}
 	cfg, warnings, err := g.source.Load()
 	if err = cmp.Or(err, cfg.RequireSource()); err == nil {

@@ -24,7 +24,7 @@ const (
 func (g *Gateway) stop() {
 	g.unready.Store(true)
 	g.changing.Lock()
-	g.leaving = true
+	g.leave()
 	g.changing.Unlock()
 	cfg := g.settings()
 	g.log.Info("draining", "delay", cfg.ShutdownDelay, "timeout", cfg.ShutdownTimeout)

@@ -10,7 +10,7 @@ import (
 
 // tasks returns the admin routes that change something.
 func (g *Gateway) tasks() map[string]admin.Task {
-	return map[string]admin.Task{"/reload": g.reloadTask}
+	return map[string]admin.Task{"/reload": g.reloadTask, "/warm": g.warmTask(), "/purge": g.purgeTask()}
 }
 
 func (g *Gateway) token() (string, error) {

@@ -65,7 +65,7 @@ func (g *Gateway) startSuccessor(ctx context.Context) (*handover.Successor, erro
 	if err != nil {
 		return nil, errors.Join(err, g.app.ResumeDisk(ctx))
 	}
-	g.leaving = true
+	g.leave()
 	return successor, nil
 }
 

@@ -54,3 +54,28 @@ func (c Children) Wants() iter.Seq[Want] {
 		}
 	}
 }
+
+// leafOverhead is the most that dag-pb and UnixFS put around a file's bytes in a
+// block without links. One link alone takes more.
+const leafOverhead = 32
+
+// All returns their CIDs, and for each whether its link declares that nothing lies
+// below it. That is a hint, and may be a lie.
+func (c Children) All() iter.Seq2[cid.Cid, bool] {
+	return func(yield func(cid.Cid, bool) bool) {
+		for i := range c.Len() {
+			link, _ := c.node.link(i)
+			leaf := link.CID.Type() == cid.Raw
+			if c.node.Kind == File {
+				stored := c.node.rawLink(i).size
+				leaf = leaf || link.Size <= stored && stored <= link.Size+leafOverhead
+			}
+			if !yield(link.CID, leaf) {
+				return
+			}
+		}
+	}
+}
+
+// ForgetNodes drops all that is remembered of decoded blocks.
+func (b *Budget) ForgetNodes() { b.nodes.nodes.InvalidateAll() }

@@ -53,6 +53,8 @@ func kindOf(f *fetch, k *facts) pool.Kind {
 	switch {
 	case k.Refusable:
 		return pool.New
+	case f.inBackground():
+		return pool.Background
 	case f.urgent() || len(f.answers) > 0 || k.Awaited && len(f.attempts) > 0:
 		return pool.FollowUp
 	}

@@ -43,6 +43,8 @@ type Session struct {
 	dismissed error     // why it gets no more blocks
 	inside    bool      // it counts as an open response
 
+	background bool // no client waits for it
+
 	walks   bool // it has resolved its path, and expects work
 	sized   bool // it can no longer be refused for that
 	work    dag.Work
@@ -143,7 +145,7 @@ func (s *Session) want(want *dag.Want) {
 	}
 	if f == nil {
 		f = r.begin(w, onDisk)
-	} else if f.add(w); !want.Ahead {
+	} else if r.share(f, w); !want.Ahead {
 		r.hurry(f)
 	}
 	if !onDisk && f.state != ended {

@@ -102,7 +102,7 @@ func (w *world) end() {
 	queue := w.pool.State()
 	left := map[string]int{
 		"responses": w.OpenResponses(), "bytes of the budget": int(w.budget.Used()), "executors": queue.Busy,
-		"queued actions": queue.Queued[pool.New] + queue.Queued[pool.FollowUp] + queue.Queued[pool.ReadAhead],
+		"queued actions": queue.Queued[pool.New] + queue.Queued[pool.FollowUp] + queue.Queued[pool.ReadAhead] + queue.Queued[pool.Background],
 		"records":        w.Remembered(),
 	}
 	for _, u := range append(w.fleet.Providers(), w.fleet.Set().Upstreams...) {
@@ -180,6 +180,7 @@ type client struct {
 	patience time.Duration
 	pause    time.Duration // after each block
 	plan     *dag.Plan
+	warms    bool // in the background
 }
 
 // A result is how a response went.
@@ -207,7 +208,11 @@ func (w *world) get(c client, f file) (res result) {
 	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(c.patience, forever))
 	defer cancel()
 	res = result{file: f, start: time.Now()}
-	source := &checkedSource{Session: w.Open(ctx, retriever.Request{Root: f.root, Client: c.name, Interrupt: cancel}), t: w.t}
+	open := w.Open
+	if c.warms {
+		open = w.OpenBackground
+	}
+	source := &checkedSource{Session: open(ctx, retriever.Request{Root: f.root, Client: c.name, Interrupt: cancel}), t: w.t}
 	defer func() {
 		source.check()
 		source.Close(int64(len(res.got)), res.err)

@@ -65,7 +65,7 @@ func adviceFor(res *http.Response, code, region string, signed bool) string {
 		return "this machine's clock is wrong"
 	case res.StatusCode != http.StatusForbidden:
 		return ""
-	case !signed && res.Request.Method == http.MethodPut:
+	case !signed && (res.Request.Method == http.MethodPut || res.Request.Method == http.MethodDelete):
 		return "no AWS credentials were found"
 	case !signed:
 		return "no AWS credentials were found, and either the bucket is not public, or it lacks the block and may not be listed"
@@ -73,6 +73,8 @@ func adviceFor(res *http.Response, code, region string, signed bool) string {
 		return "the AWS credentials are wrong"
 	case res.Request.Method == http.MethodPut:
 		return "the credentials need s3:PutObject"
+	case res.Request.Method == http.MethodDelete:
+		return "the credentials need s3:DeleteObject"
 	}
 	return "the credentials need s3:GetObject, and s3:ListBucket to tell a missing block from a forbidden one"
 }

@@ -79,6 +79,17 @@ func (p *Place) Write(ctx context.Context, name string, data []byte) error {
 	return err
 }
 
+// Delete removes a file. It is no error if there is none.
+func (p *Place) Delete(ctx context.Context, name string) error {
+	res, err := p.do(ctx, http.MethodDelete, p.bucket.url(p.bucket.Object(name)), nil)
+	if err == nil {
+		web.Discard(res)
+	} else if errors.Is(err, fs.ErrNotExist) { // as Google answers, where Amazon says 204
+		return nil
+	}
+	return err
+}
+
 // List implements store.Place.
 func (p *Place) List(ctx context.Context, found func(store.File) bool) error {
 	return p.bucket.List(ctx, p, found)
