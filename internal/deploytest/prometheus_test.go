@@ -33,7 +33,8 @@ func TestEveryQueryFindsTheRealMetrics(t *testing.T) {
 	testbed.Program(t, "prometheus")
 	content := testbed.NewContent()
 	file := content.File(testbed.Random(1, 1<<20), testbed.Layout{})
-	gateway := startGateway(t, startOrigin(t, content))
+	gateway := startGateway(t, startOrigin(t, content),
+		"GATEWAY_UPSTREAM_0_URL="+startOrigin(t, content).URL, "GATEWAY_UPSTREAM_0_TIER=1", "GATEWAY_UPSTREAM_0_RATE=50GB/d")
 	if got := get(t, gateway.URL+"/ipfs/"+file.CID.String()); len(got.body) != 1<<20 {
 		t.Fatalf("got %d: %.200s", got.StatusCode, got.body)
 	}

@@ -16,9 +16,6 @@ var (
 	errNoAnswer = errors.New("no answer in time")
 )
 
-// reasonSpent is for a refusal when an upstream has had all that its rate allows.
-const reasonSpent = "spent"
-
 // ErrTryPath is the answer of an upstream that will not give a block by its own CID,
 // where a path from the root has yet to be tried.
 var ErrTryPath = errors.New("answered 403 to the block's own CID")
@@ -76,9 +73,6 @@ func WhyResting(s upstream.State) error {
 	case s.Health == upstream.Down:
 		return errors.New("down: " + s.Cause.Error())
 	}
-	if errors.Is(s.Cause, upstream.ErrSpent) {
-		return &failure{&block.BusyError{Reason: reasonSpent, RetryAfter: s.Wait}, s.Cause.Error()}
-	}
 	return nil
 }
 
@@ -125,9 +119,7 @@ func asBusy(err error) (_ *block.BusyError, text string) {
 		reason := string(refused.Reason)
 		return &block.BusyError{Reason: reason, RetryAfter: refused.RetryAfter}, "saturated (" + reason + ")"
 	}
-	if busy, ok := errors.AsType[*block.BusyError](err); ok && busy.Reason == reasonSpent {
-		return busy, err.Error()
-	} else if ok {
+	if busy, ok := errors.AsType[*block.BusyError](err); ok {
 		return &block.BusyError{Reason: "upstreams_paused", RetryAfter: busy.RetryAfter}, err.Error()
 	}
 	if spent, ok := errors.AsType[*spentError](err); ok {

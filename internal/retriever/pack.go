@@ -24,6 +24,9 @@ const (
 
 	// minSiblings further entries make it worth asking for their folder.
 	minSiblings = 3
+	// To save so many requests is worth a span of bytes that are not needed. Spans
+	// are large where requests are dear: on a fast link, or under a cap.
+	requestsPerSpan = 32
 
 	// carSlack is what a CAR may hold besides what it was asked for: the path
 	// and the inner nodes that lead to it, and a block that overlaps its end.
@@ -128,8 +131,8 @@ func packSpan(a *attempt, f *fetch, span int64) *bundle {
 }
 
 // packFolder asks again for the folder that f's block is in, if many small entries
-// of it are wanted. Its CAR begins with the first entry whatever is cached, so most
-// of what it holds up to the last of those must be missing.
+// of it are wanted. Its CAR begins with the first entry whatever is cached, so what
+// it repeats must be made up for by the bytes that it brings and the requests saved.
 func packFolder(a *attempt, f *fetch, span int64) *bundle {
 	s, want := f.lead().session, f.lead().want
 	if isLarge(want.Size, span) || want.Offset+want.Size > maxReach {
@@ -149,7 +152,8 @@ func packFolder(a *attempt, f *fetch, span int64) *bundle {
 		}
 		siblings, b.size, end = append(siblings, n), b.size+next.Size, max(end, next.Offset+next.Size)
 	}
-	if len(siblings) < minSiblings || end > 2*b.size {
+	worth := b.size + int64(len(siblings))*span/requestsPerSpan
+	if repeated := end - b.size; len(siblings) < minSiblings || repeated > worth {
 		return nil
 	}
 	for _, n := range siblings {

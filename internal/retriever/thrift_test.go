@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-gateway/sluice/internal/retriever"
 	"github.com/sluice-gateway/sluice/internal/testbed"
+	"github.com/sluice-gateway/sluice/upstream"
 )
 
 // in returns the i-th file of a folder, by its path.
@@ -81,6 +82,20 @@ func TestAFolderThatIsMostlyCachedIsNotFetchedAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestWhereRequestsAreRationedACachedFileIsFetchedAgainToSaveMany(t *testing.T) {
+	content := testbed.NewContent()
+	files := newFiles(content, 200, 5*kib)
+	files[0] = newFile(content, 3*mib, testbed.Layout{})
+	all := folder(content, files, 0)
+	s := &store{content: content, cars: true, caps: []upstream.Cap{{Amount: 200, Per: time.Minute}}}
+	simulate(t, settings{}, []*store{s}, func(t *testing.T, w *world) {
+		w.mustGet(files[0].in(all, 0))
+		if w.mustWalk(client{plan: everything}, all); s.count() > 4 {
+			t.Errorf("%d requests", s.count())
+		}
+	})
 }
 
 func TestASlowReaderHasNothingFetchedTwice(t *testing.T) {
