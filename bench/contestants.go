@@ -41,7 +41,8 @@ const (
 	nginxKeepAlive = `proxy_http_version 1.1; proxy_set_header Connection ""; keepalive_requests 100000000;`
 	nginxStreaming = nginxKeepAlive + `proxy_buffering off; proxy_buffer_size 128k; proxy_buffers 4 128k;`
 	nginxCaching   = nginxKeepAlive + `sendfile on; tcp_nopush on; open_file_cache max=100;
-		proxy_cache_path cache keys_zone=all:16m; proxy_cache all; proxy_cache_key $request_uri; proxy_cache_valid 200 1h;`
+		proxy_cache_path cache keys_zone=all:16m; proxy_cache all; proxy_cache_key $request_uri; proxy_cache_valid 200 1h;
+		proxy_force_ranges on;`
 )
 
 // start starts the scene's contestant.

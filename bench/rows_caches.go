@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -101,7 +102,8 @@ func growth(s *scene) {
 // and times a download from a new process. For both servers the files are still
 // in the kernel's page cache, so this measures the server and not the disk. nginx
 // verifies nothing, so the bar is the lower of 55% of its speed, and 85% of what
-// all cores reach when they only read and hash the same files.
+// all cores reach when they only read and hash the same files, at the best of
+// three tries.
 func restart(s *scene) {
 	const what = "from disk"
 	alone := contestant{name: "reading and hashing alone"}
@@ -122,7 +124,9 @@ func restart(s *scene) {
 		syscall.Sync() // or the kernel would write the files out meanwhile
 		s.report(s.download(start(), file).rate(what, target{}))
 		if s.who.name == ownName {
-			s.add(alone.name, readAndHash(dir).rate(what, target{}))
+			best := slices.MinFunc([]transfer{readAndHash(dir), readAndHash(dir), readAndHash(dir)},
+				func(a, b transfer) int { return cmp.Compare(a.took, b.took) })
+			s.add(alone.name, best.rate(what, target{}))
 		}
 	})
 	own, measured := s.value(sluice, what)

@@ -7,10 +7,12 @@ import (
 	"io"
 	"iter"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
+	"github.com/sluice-gateway/sluice/internal/server"
 )
 
 // A body is content of known size that can be read in any range.
@@ -40,6 +42,7 @@ type piece struct {
 	bytes []byte
 	from  block.Block // zero if they are not a block's
 	file  []byte      // all that the block holds of a file, if it is part of one
+	visit *dag.Visit  // to be released once they are written, if any
 }
 
 // serveBytes serves a body that is all at hand.
@@ -104,7 +107,7 @@ func (x *exchange) serveRange(status int, rep representation, b body, r dag.Rang
 		}
 		held, left = append(held, p), left-int64(len(p.bytes))
 		if x.status == 0 && r.From == 0 && dependsOnStart(rep.contentType) {
-			start = append(start, p.sample(sniffLength-len(start))...)
+			start = p.extend(start)
 		}
 		if left == 0 {
 			continue
@@ -117,6 +120,7 @@ func (x *exchange) serveRange(status int, rep representation, b body, r dag.Rang
 		}
 		if x.status == 0 {
 			begin(start)
+			start = nil
 		}
 		if err := x.writePieces(held); err != nil {
 			return err
@@ -130,13 +134,17 @@ func (x *exchange) serveRange(status int, rep representation, b body, r dag.Rang
 	return x.writePieces(held)
 }
 
-// sample returns up to n bytes to guess a type by, even beyond a short range.
-func (p piece) sample(n int) []byte {
+// extend adds to the bytes that a type is guessed by, even beyond a short range.
+func (p piece) extend(start []byte) []byte {
 	data := p.bytes
 	if p.file != nil {
 		data = p.file
 	}
-	return data[:min(n, len(data))]
+	data = data[:min(sniffLength-len(start), len(data))]
+	if start == nil && (len(data) == sniffLength || len(p.from.Data()) <= sniffLength) {
+		return slices.Clip(data) // no copy, since it is used at once or keeps little alive
+	}
+	return append(start, data...)
 }
 
 func (x *exchange) writePieces(pieces []piece) error {
@@ -144,9 +152,14 @@ func (x *exchange) writePieces(pieces []piece) error {
 		return nil
 	}
 	for _, p := range pieces {
-		x.recipe = x.recipe.add(p)
+		if x.recipe = x.recipe.add(p); x.sent == 0 {
+			server.Announce(x.r, len(p.bytes))
+		}
 		if _, err := x.Write(p.bytes); err != nil {
 			return err
+		}
+		if p.visit != nil {
+			p.visit.Release()
 		}
 	}
 	return nil

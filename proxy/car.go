@@ -69,6 +69,7 @@ func (x *exchange) serveCAR(sel dag.Selection) error {
 			if err == nil {
 				x.allowLinks(v)
 				err = writeCARBlock(w, v)
+				v.Release()
 			}
 			if err != nil {
 				return err

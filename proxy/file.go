@@ -60,7 +60,7 @@ func (x *exchange) fileBody(t *dag.Target) body {
 					yield(piece{}, err)
 					return
 				}
-				if data := v.Bytes(); len(data) > 0 && !yield(piece{data, v.Block, v.Node.Data}, nil) {
+				if data := v.Bytes(); len(data) > 0 && !yield(piece{data, v.Block, v.Node.Data, v}, nil) {
 					return
 				}
 			}

@@ -55,6 +55,7 @@ func (x *exchange) serveTAR(sel dag.Selection) error {
 			if err != nil {
 				return err
 			}
+			v.Release()
 		}
 		return archive.Close()
 	})

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sluice-gateway/sluice/internal/access"
+	"github.com/sluice-gateway/sluice/internal/buffer"
 	"github.com/sluice-gateway/sluice/internal/conns"
 )
 
@@ -186,7 +187,7 @@ func readBody(res *http.Response, limit int64) ([]byte, error) {
 	}
 	if res.ContentLength >= 0 {
 		announce(res.Request.Context(), res.ContentLength)
-		data := make([]byte, res.ContentLength)
+		data := buffer.Get(int(res.ContentLength))
 		_, err := io.ReadFull(res.Body, data)
 		return data, withoutAddresses(err)
 	}

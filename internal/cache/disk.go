@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -107,11 +108,16 @@ func (d *Disk) Has(key string) bool {
 }
 
 // Get reads and verifies a block. A damaged one is forgotten, and is a miss.
+// The block's bytes are the caller's alone.
 func (d *Disk) Get(c cid.Cid) (block.Block, bool) {
-	key := block.Key(c)
-	id := idOf(key)
+	id := idOf(block.Key(c))
 	b, ok := d.backlog.use(id)
-	if !ok || b.Key() != key {
+	if ok {
+		var err error
+		b, err = block.New(c, bytes.Clone(b.Data()))
+		ok = err == nil
+	}
+	if !ok {
 		b, ok = d.read(id, c)
 	}
 	if ok {
@@ -169,8 +175,8 @@ func (d *Disk) Put(b block.Block) {
 
 // Stats returns the counters and the size.
 func (d *Disk) Stats() Stats {
-	bytes, _ := d.index.size()
-	return Stats{Hits: d.hits.Load(), Misses: d.misses.Load(), Bytes: bytes, Capacity: d.capacity}
+	size, _ := d.index.size()
+	return Stats{Hits: d.hits.Load(), Misses: d.misses.Load(), Bytes: size, Capacity: d.capacity}
 }
 
 // Close writes what is queued and unlocks the folder. Afterwards the cache is

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/buffer"
 )
 
 const (
@@ -90,7 +91,7 @@ func (s *segment) holds(r record) bool {
 }
 
 func (s *segment) read(r record) ([]byte, error) {
-	data := make([]byte, r.size)
+	data := buffer.Get(int(r.size))
 	_, err := s.blocks.ReadAt(data, int64(r.offset))
 	return data, err
 }

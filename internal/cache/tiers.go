@@ -25,7 +25,7 @@ const (
 	InShared
 )
 
-// Local is what Tiers needs of a Disk.
+// Local is what Tiers needs of a Disk. Get must not keep the bytes that it returns.
 type Local interface {
 	Has(key string) bool
 	Touch(key string)
@@ -77,6 +77,11 @@ func (t *Tiers) OnDisk(key string) bool { return t.disk != nil && t.disk.Has(key
 
 // HasShared reports whether there is a shared cache.
 func (t *Tiers) HasShared() bool { return t.shared != nil }
+
+// MayHold reports whether so many bytes might all be cached at once.
+func (t *Tiers) MayHold(bytes int64) bool {
+	return t.disk != nil || t.shared != nil || bytes <= t.memory.capacity
+}
 
 // Lagging reports whether blocks come faster than the disk takes them.
 func (t *Tiers) Lagging() bool { return t.disk != nil && t.disk.Lagging() }

@@ -70,7 +70,7 @@ func (r *Reader) atHand(v *Visit) bool {
 		b, ok = r.Source.Cached(v.CID)
 	}
 	if ok {
-		v.Block, v.Node = b, r.Budget.nodes.decode(v.CID, b.Data())
+		v.Block, v.Node, v.sole = b, r.Budget.nodes.decode(v.CID, b.Data()), false
 	}
 	return ok
 }

@@ -93,6 +93,9 @@ type Want struct {
 	// Done is called at most once, perhaps before Fetch returns. It gets a
 	// Bundle if the block came with one that brings what lies below it.
 	Done func(block.Block, Bundle, error)
+	// Sole is set by the Source before Done, if no cache and no other want has
+	// the block's bytes.
+	Sole bool
 
 	visit *Visit
 }

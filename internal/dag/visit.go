@@ -6,6 +6,7 @@ import (
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/buffer"
 )
 
 // A Plan says which links a walk follows. Files, ranges, listings, CARs and
@@ -48,6 +49,16 @@ type Visit struct {
 	charged  int64 // against the budget
 	distance int64 // from the reader, when it was last looked at
 	dropped  bool
+	sole     bool // nothing else refers to its block's bytes
+}
+
+// Release says that the caller has done with a block's bytes, and kept no slice
+// of them. They may then be used for another. It need not be called.
+func (v *Visit) Release() {
+	if v.sole && v.Node.Kind == File && v.Node.NumLinks() == 0 {
+		buffer.Put(v.Block.Data())
+		v.Block, v.Node.Data, v.Node.block, v.sole = block.Block{}, nil, nil, false
+	}
 }
 
 // Bytes returns what this block itself holds of the wanted bytes of a file.

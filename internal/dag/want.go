@@ -49,7 +49,7 @@ func (w *walk) deliver(v *Visit, want *Want, b block.Block, bundle Bundle, err e
 	}
 	v.want, v.err = nil, err
 	if err == nil {
-		v.Block, v.Node = b, node
+		v.Block, v.Node, v.sole = b, node, want.Sole
 		v.cameWith(bundle)
 		w.settle(v)
 	}

@@ -89,6 +89,13 @@ func (u *Upstream) Reload() error {
 	return nil
 }
 
+// GivesAway reports whether the upstream is known to keep nothing of the blocks
+// that it returns. A program's own store may well return the same bytes again.
+func (u *Upstream) GivesAway() bool {
+	_, ok := u.inner.(*upstream.HTTPStore)
+	return ok
+}
+
 // Close closes the store that Limit was given.
 func (u *Upstream) Close() {
 	if u.inner != nil {

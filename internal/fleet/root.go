@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -25,6 +26,8 @@ const (
 // A Root is what is known of where the blocks below a CID are.
 type Root struct {
 	CID cid.Cid
+	// Readers counts the open responses that have missed a block below it.
+	Readers atomic.Int32
 
 	// The rest is guarded by the Fleet's mutex.
 	notes        map[*Upstream]note

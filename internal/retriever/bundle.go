@@ -69,10 +69,15 @@ func (b *bundle) offerTo(w *waiter, got block.Block) dag.Bundle {
 	default:
 		return nil
 	}
-	if want := w.want; want.CID.Type() != cid.Raw && (want.Size == 0 || !want.File.Defined() || int64(len(got.Data())) < want.Size) {
-		b.parents = append(b.parents, parent{want.CID, got})
+	if !isLeaf(w.want, got) {
+		b.parents = append(b.parents, parent{w.want.CID, got})
 	}
 	return b.usedBy(w.session)
+}
+
+// isLeaf reports whether a block is raw, or holds all that its place in a file declares.
+func isLeaf(want *dag.Want, got block.Block) bool {
+	return want.CID.Type() == cid.Raw || want.File.Defined() && want.Size > 0 && int64(len(got.Data())) >= want.Size
 }
 
 // lists reports whether b is a folder that reaches as far as the wanted entry.
@@ -128,8 +133,7 @@ func (s *Session) Underway(sel dag.Selection) dag.Bundle {
 func (r *Retriever) ride(b *bundle, f *fetch) bool {
 	if got, ok := b.stash[f.key]; ok {
 		r.unstash(b, got)
-		r.keep(got, b.attempt.upstream)
-		r.deliver(f, got, b.attempt.upstream.Name, b)
+		r.deliverFetched(f, got, b.attempt.upstream, b)
 		return true
 	}
 	if b.attempt.state == settled {

@@ -103,8 +103,7 @@ func (r *Retriever) receive(a *attempt, b block.Block) bool {
 	f.lead().session.charge(a.upstream.Name, int64(len(b.Data())))
 	a.Progress, a.late = now, false
 	f.detach(a)
-	r.keep(b, a.upstream)
-	r.deliver(f, b, a.upstream.Name, a.bundle)
+	r.deliverFetched(f, b, a.upstream, a.bundle)
 	if a.bundle != nil {
 		a.bundle.useless = 0
 		r.abandon(a)

@@ -50,12 +50,14 @@ type Session struct {
 	work    dag.Work
 	granted dag.Work // before that was known
 
-	reported bool // it has reported Began
-	servedBy string
-	account  account
-	fromDisk int // bytes
-	waiters  map[*dag.Want]*waiter
-	bundles  map[*bundle]struct{}
+	reported      bool // it has reported Began
+	servedBy      string
+	account       account
+	fromDisk      int   // bytes
+	fromUpstreams int64 // bytes
+	diskReads     int   // begun and not ended, most of which wait for a turn
+	waiters       map[*dag.Want]*waiter
+	bundles       map[*bundle]struct{}
 	backlog
 	ledger
 }
@@ -79,6 +81,7 @@ func (s *Session) lock() (unlock func()) {
 func (s *Session) join() {
 	if s.root == nil {
 		s.root, s.waiters, s.bundles = s.r.opts.Fleet.Root(s.request.Root), map[*dag.Want]*waiter{}, map[*bundle]struct{}{}
+		s.root.Readers.Add(1)
 	}
 }
 
@@ -198,7 +201,9 @@ func (s *Session) Cancel(want *dag.Want) {
 // Close ends the session, whose response sent so many bytes and ended with err.
 func (s *Session) Close(bytes int64, err error) {
 	defer s.lock()()
-	s.waiting = nil
+	if s.waiting = nil; s.root != nil {
+		s.root.Readers.Add(-1)
+	}
 	for _, w := range s.waiters {
 		s.r.leave(w)
 	}

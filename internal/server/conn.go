@@ -24,6 +24,9 @@ type conn struct {
 	unread  []byte    // taken from the socket in the express lane, and not used
 	renewAt time.Time // when the write deadline is next moved
 	answer  answer
+	first   firstWrite
+	parts   [2][]byte   // of a write; here, so that it allocates nothing
+	out     net.Buffers // what is left of those
 	// idleSince is a time of the crowd's clock, or 0 while a request is served.
 	idleSince atomic.Int64
 	// interrupted is set once a handler has given up on its write.
@@ -69,22 +72,30 @@ func (c *conn) peek() (waiting, ended bool) {
 	return waiting, ended
 }
 
-func (c *conn) Write(p []byte) (written int, err error) {
-	written = c.startWrite()
-	defer c.endWrite()
-	for moved := c.renewDeadline(time.Now()); ; {
-		n, err := c.tcp.Write(p[written:])
-		if written += n; !c.tryAgain(err, n > 0, &moved) {
-			return written, err
-		}
+func (c *conn) Write(p []byte) (int, error) {
+	if c.first.keep(p) {
+		return len(p), nil
 	}
+	kept := c.first.kept()
+	defer c.first.release()
+	sent := c.startWrite()
+	defer c.endWrite()
+	c.parts = [2][]byte{kept, p}
+	if c.out = c.parts[:]; len(kept) == 0 {
+		c.out = c.out[1:]
+	}
+	c.out[0] = c.out[0][sent:]
+	n, err := c.writeAll(&c.out, time.Now())
+	clear(c.parts[:])
+	return max(sent+n-len(kept), 0), err
 }
 
 // writeAll writes the buffers with one system call, if the client keeps up.
-func (c *conn) writeAll(buffers *net.Buffers, now time.Time) error {
+func (c *conn) writeAll(buffers *net.Buffers, now time.Time) (written int, _ error) {
 	for moved := c.renewDeadline(now); ; {
-		if n, err := buffers.WriteTo(c.tcp); !c.tryAgain(err, n > 0, &moved) {
-			return err
+		n, err := buffers.WriteTo(c.tcp)
+		if written += int(n); !c.tryAgain(err, n > 0, &moved) {
+			return written, err
 		}
 	}
 }

@@ -100,7 +100,7 @@ func (c *conn) serveExpress() (giveBack bool) {
 		reply.Header = append(reply.Header, date...)
 		parts = append(append(parts[:0], reply.Header), reply.Body...)
 		out = parts
-		err := c.writeAll(&out, now)
+		_, err := c.writeAll(&out, now)
 		clear(reply.Body) // an idle connection must not pin blocks
 		if err != nil {
 			return false

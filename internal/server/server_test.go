@@ -64,6 +64,8 @@ func (f *fixture) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.WriteString(w, "waited")
 		case <-r.Context().Done():
 		}
+	case "/announced":
+		serveAnnounced(w, r)
 	case "/huge":
 		_, err := w.Write(huge)
 		f.written <- err

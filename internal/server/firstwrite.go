@@ -1,0 +1,55 @@
+package server
+
+import (
+	"net/http"
+	"sync"
+)
+
+// net/http sends the first 4 KiB of a response by themselves, which for a small
+// file doubles the system calls and the packets. If more is sure to follow at
+// once, the connection keeps those bytes, and sends them with the next.
+
+const maxFirstWrite = 4 << 10
+
+var firstWrites = sync.Pool{New: func() any { return new([maxFirstWrite]byte) }}
+
+// Announce says that the handler is about to write n bytes, the first of its body.
+func Announce(r *http.Request, n int) {
+	if c, ok := r.Context().Value(connKey{}).(*conn); ok && n >= maxFirstWrite {
+		c.first.announced = true
+	}
+}
+
+// A firstWrite is the start of a response.
+type firstWrite struct {
+	// announced says that header and body are longer than maxFirstWrite together, so
+	// that a first write within it is not the last.
+	announced bool
+	bytes     *[maxFirstWrite]byte
+	length    int
+}
+
+// keep reports whether p is to wait for the next write.
+func (w *firstWrite) keep(p []byte) bool {
+	keep := w.announced && len(p) <= maxFirstWrite
+	if w.announced = false; keep {
+		w.bytes = firstWrites.Get().(*[maxFirstWrite]byte)
+		w.length = copy(w.bytes[:], p)
+	}
+	return keep
+}
+
+// kept returns what waits to be sent. It is valid until release.
+func (w *firstWrite) kept() []byte {
+	if w.bytes == nil {
+		return nil
+	}
+	return w.bytes[:w.length]
+}
+
+func (w *firstWrite) release() {
+	if w.bytes != nil {
+		firstWrites.Put(w.bytes)
+		w.bytes = nil
+	}
+}
