@@ -168,6 +168,7 @@ func TestVerdicts(t *testing.T) {
 		{"it is missing only if all said no", fresh, all(u(miss), u(miss)), "404"},
 		{"a failure is never taken for a miss", fresh, all(u(miss), u(said(upstream.ErrUnsupported))), "502"},
 		{"nor is a search that ran out of time", fresh, all(u(miss), u(said(upstream.ErrGaveUp))), "504"},
+		{"which does not hide a failure", fresh, all(u(said(upstream.ErrGaveUp)), u(said(upstream.ErrUnsupported))), "502"},
 		{"a pause refuses a new request", fresh, all(u(miss), u(paused)), "503"},
 		{"and is waited out by a begun one", begun, all(u(miss), u(paused)), "wait 20s"},
 		{"a late answer is waited for", begun, all(u(miss), u(silent(Search, time.Minute))), "wait"},

@@ -85,7 +85,7 @@ type spentError struct {
 // Explain sums up why subject was not to be had. It is a miss only if all said no.
 func Explain(subject string, said []Said, timedOut bool) error {
 	var soonest *block.BusyError
-	var broken bool
+	var broken, gaveUp bool
 	var lines string
 	for _, s := range said {
 		busy, text := asBusy(s.Err)
@@ -94,6 +94,8 @@ func Explain(subject string, said []Said, timedOut bool) error {
 			if soonest == nil || busy.RetryAfter < soonest.RetryAfter {
 				soonest = busy
 			}
+		case errors.Is(s.Err, upstream.ErrGaveUp):
+			gaveUp = true
 		case isTimeout(s.Err):
 			timedOut = true
 		case !errors.Is(s.Err, block.ErrNotFound):
@@ -105,7 +107,7 @@ func Explain(subject string, said []Said, timedOut bool) error {
 	switch {
 	case soonest != nil:
 		kind, format = soonest, "too busy to fetch %s now"
-	case timedOut:
+	case timedOut, gaveUp && !broken: // a fault says more than a search in vain
 		kind, format = context.DeadlineExceeded, "%s did not arrive in time"
 	case broken:
 		kind, format = errBroken, "could not get %s from the upstreams"
@@ -132,8 +134,8 @@ func asBusy(err error) (_ *block.BusyError, text string) {
 }
 
 func isTimeout(err error) bool {
-	return errors.Is(err, upstream.ErrGaveUp) || errors.Is(err, upstream.ErrStalled) ||
-		errors.Is(err, errNoAnswer) || errors.Is(err, upstream.ErrUnanswered) || errors.Is(err, context.DeadlineExceeded)
+	return errors.Is(err, upstream.ErrStalled) || errors.Is(err, errNoAnswer) ||
+		errors.Is(err, upstream.ErrUnanswered) || errors.Is(err, context.DeadlineExceeded)
 }
 
 // Refusal returns the error for a request that is turned away at the door.

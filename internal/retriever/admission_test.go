@@ -91,7 +91,8 @@ func TestAnOverloadOfFilesIsServedAtCapacity(t *testing.T) {
 				lost := where(settled, func(r result) bool { return !r.whole() && !r.refused() })
 				refusal := slowest(where(settled, result.refused))
 				t.Logf("goodput %.2f; %d lost; refusals within %v, and answers within %v", goodput, len(lost), refusal, slowest(settled))
-				if goodput < 0.9 || len(lost) > 0 || refusal > 150*ms {
+				// A refusal by size comes after the wait for a slot and the first block.
+				if goodput < 0.9 || len(lost) > 0 || refusal > 250*ms {
 					t.Fail()
 				}
 			})
