@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	carv2 "github.com/ipld/go-car/v2"
 	"github.com/opencontainers/go-digest"
 
 	"github.com/sluice-gateway/sluice/internal/testbed"
@@ -178,7 +180,9 @@ func onSSHHost(s *scene, car []byte) shelved {
 
 func behindTunnel(s *scene, car []byte) shelved {
 	need("ipfs")
-	sshd, path := s.sshdWith(car)
+	reader, err := carv2.NewReader(bytes.NewReader(car)) // Kubo cannot import a CARv2
+	check(err)
+	sshd, path := s.sshdWith(car[reader.Header.DataOffset:][:reader.Header.DataSize])
 	kubo, err := testbed.StartKubo(s.tempDir())
 	check(err)
 	s.later(kubo.Close)

@@ -2,6 +2,9 @@ package upstream
 
 import (
 	"context"
+	"iter"
+
+	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
 )
@@ -18,6 +21,10 @@ type Abilities struct {
 	// it is worth calling now.
 	Stream     func(ctx context.Context, want CAR, yield func(block.Block) bool) error
 	OffersCARs func() bool
+	// Neighbours and GetMany are as the Slot's, for a store that knows where its
+	// blocks lie. The request is to bring at most span bytes.
+	Neighbours func(first cid.Cid, others iter.Seq[cid.Cid], span int64) (cids []cid.Cid, size int64)
+	GetMany    func(ctx context.Context, cids []cid.Cid, yield func(block.Block) bool) error
 	// Record is as Slot.Record.
 	Record func(ctx context.Context, name string) ([]byte, error)
 }

@@ -23,8 +23,8 @@ const (
 	minTimedBody = 32 << 10 // a smaller one arrives with its headers
 )
 
-// A Slot is the right to make one request. Exactly one of Get, Stat, Stream
-// and Record must be called, and frees it.
+// A Slot is the right to make one request. Exactly one of Get, GetMany, Stat,
+// Stream and Record must be called, and frees it.
 type Slot struct {
 	// OnDetach, if set before the request, is called if the request takes so
 	// long that it is moved to the search lane.
@@ -69,19 +69,23 @@ func (s *Slot) Stat(ctx context.Context, c cid.Cid) error {
 // Span returns how many bytes to ask for in one CAR, or 0 if the upstream is
 // not to be asked for one. If it is positive, Stream should follow.
 func (s *Slot) Span() int64 {
-	store := s.store
-	if store.can.OffersCARs == nil || !store.can.OffersCARs() {
+	if can := s.store.can; can.OffersCARs == nil || !can.OffersCARs() {
 		return 0
 	}
-	store.mu.Lock()
-	defer store.mu.Unlock()
-	if store.health.state != Up {
+	return s.store.span()
+}
+
+// span returns how many bytes a request for several blocks should bring.
+func (s *LimitedStore) span() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.health.state != Up {
 		return 0 // a CAR that fails is followed by a request for its root, which would double its load
 	}
-	if store.budget.spacing() > 0 || time.Since(store.paused) < rationedFor {
-		return min(scarceSpan, store.budget.largestSpan())
+	if s.budget.spacing() > 0 || time.Since(s.paused) < rationedFor {
+		return min(scarceSpan, s.budget.largestSpan())
 	}
-	return max(min(store.pace.span(), store.budget.largestSpan()), 1)
+	return max(min(s.pace.span(), s.budget.largestSpan()), 1)
 }
 
 // Stream asks for a CAR, and yields each of its blocks once it is verified,
@@ -93,25 +97,31 @@ func (s *Slot) Stream(ctx context.Context, want CAR, yield func(block.Block) boo
 	if s.store.can.Stream == nil {
 		return s.end(ctx, result{err: ErrUnsupported, unsent: true})
 	}
-	s.expect(want.Size)
-	s.reserve(want.Size)
 	if s.purpose.HeldOnly && len(want.Path) > 0 {
 		defer s.watchRoot(want.Root)()
 	}
-	blocks := 0
-	err := s.store.can.Stream(ctx, want, func(b block.Block) bool {
-		blocks++
-		s.arrived(b, true)
-		more := s.spend(len(b.Data()))
-		if s.bytes > want.Size {
-			s.expect(s.bytes)
-		}
-		return yield(b) && more
-	})
+	blocks, err := s.relay(want.Size, yield, func(yield func(block.Block) bool) error { return s.store.can.Stream(ctx, want, yield) })
 	// To break off is how a gateway says that it lacks a block of a CAR. If more
 	// than that is wrong, the request for the block alone will show it.
 	excused := errors.Is(err, errBrokenCAR)
 	return s.end(ctx, result{err: err, cid: want.Root, verified: blocks > 0 && err == nil, excused: excused})
+}
+
+// relay accounts for the blocks of a request that should bring size bytes, on their
+// way to yield.
+func (s *Slot) relay(size int64, yield func(block.Block) bool, request func(yield func(block.Block) bool) error) (blocks int, err error) {
+	s.expect(size)
+	s.reserve(size)
+	err = request(func(b block.Block) bool {
+		blocks++
+		s.arrived(b, true)
+		more := s.spend(len(b.Data()))
+		if s.bytes > size {
+			s.expect(s.bytes)
+		}
+		return yield(b) && more
+	})
+	return blocks, err
 }
 
 // Record gets the bytes of an IPNS record, which the caller must validate.

@@ -48,7 +48,11 @@ func openStore(cfg config.Config, u config.Upstream, log *slog.Logger) (Store, e
 	case "http", "https", "ssh":
 		return openGateway(u, network)
 	case "file":
-		return file.Open(u.URL.Path, opts)
+		local, err := file.Open(u.URL.Path, opts)
+		if err != nil {
+			return nil, err
+		}
+		return files{local}, nil
 	case "s3":
 		place, err = s3.New(u.URL.String(), network)
 	case "gs":
@@ -62,13 +66,20 @@ func openStore(cfg config.Config, u config.Upstream, log *slog.Logger) (Store, e
 	if err != nil {
 		return nil, err
 	}
-	return store.New(place, opts), nil
+	return files{store.New(place, opts)}, nil
+}
+
+// files is a store of files as an upstream.
+type files struct{ *store.Store }
+
+func (f files) Abilities() upstream.Abilities {
+	return upstream.Abilities{Neighbours: f.Neighbours, GetMany: f.GetMany}
 }
 
 // CARs counts the CARs of an upstream that can have any.
 func (u *Upstream) CARs() (_ store.Stats, ok bool) {
-	if files, ok := u.inner.(interface{ Stats() store.Stats }); ok {
-		return files.Stats(), true
+	if f, ok := u.inner.(files); ok {
+		return f.Stats(), true
 	}
 	return store.Stats{}, false
 }

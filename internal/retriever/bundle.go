@@ -40,6 +40,10 @@ type bundle struct {
 	forsaken  map[string]bool // keys of blocks whose fetches ended while they waited for it
 	useless   int             // bytes in a row
 
+	// neighbours, if set, are what a store of files is asked for in place of a CAR.
+	// All are wanted already.
+	neighbours []cid.Cid
+
 	debtor *Session // whose backlog waits for it, if its size is known
 	owed   int64    // bytes
 }

@@ -50,6 +50,9 @@ func (r *Retriever) pack(a *attempt, f *fetch) {
 	byPath := r.goesByPath(a, f)
 	var b *bundle
 	if !f.noCAR && len(f.attempts) == 1 {
+		if !byPath && r.packNeighbours(a, f) {
+			return
+		}
 		b = packMany(a, f, byPath)
 	}
 	switch {

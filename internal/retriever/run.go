@@ -65,6 +65,8 @@ func (r *Retriever) request(ctx context.Context, a *attempt) error {
 	switch {
 	case a.Form == plan.Query:
 		return a.slot.Stat(ctx, a.cid)
+	case a.bundle != nil && a.bundle.neighbours != nil:
+		return a.slot.GetMany(ctx, a.bundle.neighbours, a.bundle.size, func(b block.Block) bool { return r.receive(a, b) })
 	case a.bundle != nil:
 		return a.slot.Stream(ctx, a.bundle.car, func(b block.Block) bool { return r.receive(a, b) })
 	}

@@ -2,24 +2,17 @@ package store
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
 )
 
-const (
-	// maxGap is how much is read and dropped between two blocks, to save a request.
-	// It has room for the inner node that a CAR has between a file's leaves.
-	maxGap = 64 << 10
-	// maxHead is enough for a section's length and any CID that can be served.
-	maxHead = 256
-)
+// maxHead is enough for a section's length and any CID that can be served.
+const maxHead = 256
 
 // errOtherBlock says that an entry is right, but for a block whose digest begins alike.
 var errOtherBlock = errors.New("another block")
@@ -32,73 +25,18 @@ type wanted struct {
 
 func (w wanted) end() int64 { return w.offset + int64(w.size) }
 
-// HasCARs reports whether Neighbours can do more than Get.
-func (s *Store) HasCARs() bool { return s.Stats().Blocks > 0 }
-
-// Neighbours yields the first of the given blocks, and those of the others that
-// lie around it in a CAR, for one request. It stops if yield reports false.
-func (s *Store) Neighbours(ctx context.Context, cids []cid.Cid, yield func(block.Block) bool) error {
-	if b, ok := block.Inline(cids[0]); ok {
-		yield(b)
-		return nil
-	}
-	return s.find(ctx, cids[0], search{
-		inCAR: func(name string, e entry) error {
-			return s.readRun(ctx, name, s.runAround(wanted{cids[0], e}, cids[1:]), yield)
-		},
-		inFiles: func(files *BlockFiles) error {
-			b, err := files.Get(ctx, cids[0])
-			if err == nil {
-				yield(b)
-			}
-			return err
-		},
-	})
-}
-
-// runAround returns first and those of the others that no gap parts from it, in
-// the order of their CAR.
-func (s *Store) runAround(first wanted, others []cid.Cid) []wanted {
-	all := []wanted{first}
-	for _, c := range others {
-		places := s.shelf.index.find(c)
-		if i := slices.IndexFunc(places, func(e entry) bool { return e.car == first.car }); i >= 0 {
-			all = append(all, wanted{c, places[i]})
-		}
-	}
-	slices.SortStableFunc(all, func(a, b wanted) int { return cmp.Compare(a.offset, b.offset) })
-	all = slices.CompactFunc(all, func(a, b wanted) bool { return a.offset == b.offset })
-	joins := func(i int) bool {
-		gap := all[i].offset - all[i-1].end()
-		return gap >= 0 && gap <= maxGap
-	}
-	from := slices.Index(all, first)
-	to := from + 1
-	for from > 0 && joins(from) {
-		from--
-	}
-	for to < len(all) && joins(to) {
-		to++
-	}
-	return all[from:to]
-}
-
-// readRun reads blocks that follow one another in a CAR.
-func (s *Store) readRun(ctx context.Context, name string, run []wanted, yield func(block.Block) bool) error {
-	start := run[0].offset
-	return s.readRange(ctx, name, start, run[len(run)-1].end()-start, func(r *rangeReader) error {
-		for _, w := range run {
-			if _, err := r.Discard(int(w.offset - start - r.position())); err != nil {
-				return errStale
-			}
-			size, err := r.head(w)
-			if err != nil {
-				return err
-			}
-			b, err := readBlock(r, size, w.cid)
-			if err != nil && start+r.position() != w.end() { // then it was not the whole section
-				return errStale
-			} else if err != nil || !yield(b) {
+// readRun reads the blocks of a run. It passes over one that only comes along and is
+// bad, which is then asked for by itself.
+func (s *Store) readRun(ctx context.Context, name string, run run, yield func(block.Block) bool) error {
+	return s.readRange(ctx, name, run.start, run.end-run.start, func(r *rangeReader) error {
+		for _, w := range run.inOrder() {
+			b, err := r.block(w, run.start)
+			switch {
+			case err == nil:
+				if !yield(b) {
+					return nil
+				}
+			case w == run.blocks[0], r.source.failure != nil:
 				return err
 			}
 		}
@@ -137,6 +75,22 @@ type rangeReader struct {
 }
 
 func (r *rangeReader) position() int64 { return r.source.n - int64(r.Buffered()) }
+
+// block reads on to the end of w's block, in a range that begins at start.
+func (r *rangeReader) block(w wanted, start int64) (block.Block, error) {
+	if _, err := r.Discard(int(w.offset - start - r.position())); err != nil {
+		return block.Block{}, errStale
+	}
+	size, err := r.head(w)
+	if err != nil {
+		return block.Block{}, err
+	}
+	b, err := readBlock(r, size, w.cid)
+	if err != nil && start+r.position() != w.end() { // then it was not the whole section
+		err = errStale
+	}
+	return b, err
+}
 
 // head reads up to w's block, and returns its size.
 func (r *rangeReader) head(w wanted) (int64, error) {

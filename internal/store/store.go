@@ -89,7 +89,7 @@ func (s *Store) Get(ctx context.Context, c cid.Cid) (b block.Block, err error) {
 	}
 	err = s.find(ctx, c, search{
 		inCAR: func(name string, e entry) error {
-			return s.readRun(ctx, name, []wanted{{c, e}}, func(got block.Block) bool { b = got; return true })
+			return s.readRun(ctx, name, runOf(wanted{c, e}), func(got block.Block) bool { b = got; return true })
 		},
 		inFiles: func(files *BlockFiles) (err error) {
 			b, err = files.Get(ctx, c)

@@ -357,18 +357,33 @@ func TestACARThatTheIndexHasNoRoomForWaitsForAnotherToGo(t *testing.T) {
 func TestNeighboursComeInOneRead(t *testing.T) {
 	inMemory(t, func(t *testing.T, m *memory) {
 		a, elsewhere := newSample(1), newSample(2)
+		l := a.leaves
+		a.car[bytes.LastIndex(a.car, l[11].Bytes())+100]++
 		m.put("a.car", a.car)
 		m.put("b.car", elsewhere.car)
-		s, l := open(t, m, Options{}), a.leaves
-		var got []string
-		reads, _ := m.cost(func() {
-			asked := []cid.Cid{l[2], l[1], l[2], elsewhere.leaves[3], l[5], l[19], newSample(3).root}
-			if err := s.Neighbours(t.Context(), asked, func(b block.Block) bool { got = append(got, b.Key()); return true }); err != nil {
-				t.Error(err)
+		s := open(t, m, Options{})
+		for name, c := range map[string]struct {
+			asked, brought []cid.Cid
+			span           int64
+		}{
+			"only near ones":      {[]cid.Cid{l[2], l[1], elsewhere.leaves[3], l[5], l[19], newSample(3).root}, []cid.Cid{l[1], l[2], l[5]}, 1 << 20},
+			"within the span":     {l[:10], l[:3], 35_000},
+			"half of it of use":   {[]cid.Cid{l[0], l[6], l[12], l[18]}, []cid.Cid{l[0], l[6]}, 1 << 20},
+			"a bad one is passed": {[]cid.Cid{l[12], l[11], l[10]}, []cid.Cid{l[10], l[12]}, 1 << 20},
+		} {
+			var got []string
+			cids, size := s.Neighbours(c.asked[0], slices.Values(c.asked[1:]), c.span)
+			reads, read := m.cost(func() {
+				if err := s.GetMany(t.Context(), cids, func(b block.Block) bool { got = append(got, b.Key()); return true }); err != nil {
+					t.Errorf("%s: %v", name, err)
+				}
+			})
+			if reads != 1 || int64(read) != size || !slices.EqualFunc(got, c.brought, func(key string, c cid.Cid) bool { return key == block.Key(c) }) {
+				t.Errorf("%s: %d blocks in %d reads, of %d bytes where %d were announced", name, len(got), reads, read, size)
 			}
-		})
-		if reads != 1 || !slices.Equal(got, []string{block.Key(l[1]), block.Key(l[2]), block.Key(l[5])}) {
-			t.Errorf("%d blocks in %d reads", len(got), reads)
+		}
+		if err := s.GetMany(t.Context(), l[11:13], func(block.Block) bool { return true }); !errors.Is(err, block.ErrMismatch) {
+			t.Errorf("a bad first block gave %v", err)
 		}
 	})
 }

@@ -116,6 +116,13 @@ func keepsTheContract(t *testing.T, s server) {
 	if !served {
 		return
 	}
+	t.Run("neighbours together", func(t *testing.T) {
+		asked := func() float64 { return g.Metric("gateway_upstream_requests_total") }
+		before := asked()
+		if awaitServed(t, g, indexed); !s.byBlock && asked()-before > float64(len(indexed.leaves)/2) {
+			t.Errorf("%d blocks took %v requests", len(indexed.leaves), asked()-before)
+		}
+	})
 	t.Run("missing", func(t *testing.T) {
 		apptest.Eventually(t, "all is indexed", func() bool { return g.Get(path(later.root)).Status == http.StatusNotFound })
 		wantStatus(t, absent.root, http.StatusNotFound)
