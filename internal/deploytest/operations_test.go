@@ -1,11 +1,11 @@
 package deploytest
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net"
 	"net/http"
@@ -168,13 +168,18 @@ func (l *load) goesOn(t *testing.T) {
 
 func finish(res *http.Response, want []byte) error {
 	defer res.Body.Close()
-	if body, err := io.ReadAll(res.Body); err != nil || !bytes.Equal(body, want) {
-		return fmt.Errorf("got %s and %d of %d bytes, then %w", res.Status, len(body), len(want), err)
+	sum := crc32.NewIEEE()
+	if n, err := io.Copy(sum, res.Body); err != nil || n != int64(len(want)) || sum.Sum32() != crc32.ChecksumIEEE(want) {
+		return fmt.Errorf("got %s and %d of %d bytes, then %w", res.Status, n, len(want), err)
 	}
 	return nil
 }
 
-// beginDownload reads none of the body. That must be larger than all buffers on its way.
+// longFile is larger than all the buffers on its way, of which a socket's alone may
+// grow to 32 MiB. It costs little, since all its blocks are alike but the last few.
+var longFile = sync.OnceValue(func() []byte { return append(make([]byte, 48<<20), testbed.Random(0, 2<<20)...) })
+
+// beginDownload reads none of the body.
 func beginDownload(t *testing.T, url string) *http.Response {
 	res, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)))
 	check(t, err)
@@ -194,7 +199,7 @@ func addFile(content *testbed.Content, data []byte) (path string) {
 
 func TestNoRequestFailsThroughReloadsUpgradesAndARestart(t *testing.T) {
 	t.Parallel()
-	content, small, large := testbed.NewContent(), map[string][]byte{}, testbed.Random(0, 16<<20)
+	content, small, large := testbed.NewContent(), map[string][]byte{}, longFile()
 	for seed := range uint64(12) {
 		data := testbed.Random(seed+1, 2000)
 		small[addFile(content, data)] = data
@@ -236,7 +241,8 @@ func TestNoRequestFailsThroughReloadsUpgradesAndARestart(t *testing.T) {
 	for range 2 { // the second while the first process still has its download
 		s.upgrade()
 		direct.goesOn(t)
-		downloads = append(downloads, beginDownload(t, base+largePath))
+		// nginx might send this one on a connection that it still has to the old process.
+		downloads = append(downloads, beginDownload(t, "http://"+s.listen+largePath))
 	}
 	direct.stop()
 
@@ -266,7 +272,7 @@ func TestNoRequestFailsThroughReloadsUpgradesAndARestart(t *testing.T) {
 
 func TestAnUpgradeAppliesAllSettingsKeepsAllBlocksAndTellsSystemd(t *testing.T) {
 	t.Parallel()
-	content, large := testbed.NewContent(), testbed.Random(1, 16<<20)
+	content, large := testbed.NewContent(), longFile()
 	smallPath, largePath, origin := addFile(content, []byte("small")), addFile(content, large), startOrigin(t, content)
 	socket := filepath.Join(binaryDir, "notify") // the path of a test's own folder is too long
 	systemd, err := net.ListenPacket("unixgram", socket)
@@ -306,5 +312,5 @@ func TestAnUpgradeAppliesAllSettingsKeepsAllBlocksAndTellsSystemd(t *testing.T) 
 	s.save("UPSTREAMS="+origin.URL, "CACHE_DIR="+s.path("cache"), "CACHE_MEMORY=0")
 	s.upgrade()
 	check(t, finish(download, large))
-	eventuallyCached(s, largePath) // most of which the old process fetched without a disk
+	eventuallyCached(s, largePath) // whose end the old process fetched without a disk
 }
