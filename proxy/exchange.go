@@ -109,9 +109,7 @@ func (x *exchange) interrupt() { _ = http.NewResponseController(x.w).SetWriteDea
 func (x *exchange) begin(status int) {
 	x.status, x.firstByte = status, time.Since(x.start)
 	header := x.w.Header()
-	for name, values := range corsHeaders {
-		header[name] = values
-	}
+	x.addFixedHeaders(header)
 	header["X-Request-Id"] = []string{x.id}
 	cache := "hit"
 	if x.session != nil {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -36,6 +37,21 @@ const (
 	maxVariableHeaders = 2800
 	maxFilename        = 255
 )
+
+// addFixedHeaders adds those that do not depend on the content: CORS's, and then
+// the operator's.
+func (x *exchange) addFixedHeaders(header http.Header) {
+	maps.Copy(header, corsHeaders)
+	for name, values := range x.opts.Headers {
+		switch {
+		case name == "Cache-Control" && x.status >= http.StatusBadRequest: // or a 503 would be kept
+		case name == "Vary": // without Accept, a cache would mix up the formats
+			header[name] = slices.Concat(header[name], values)
+		default:
+			header[name] = values
+		}
+	}
+}
 
 // A representation is what the headers say of a successful response.
 type representation struct {

@@ -41,6 +41,9 @@ type Options struct {
 	ClientHeader string
 	// TrustlessOnly serves only the formats that a client can verify.
 	TrustlessOnly bool
+	// Headers go into every response, in place of its own of the same names. One
+	// without a value is left out.
+	Headers http.Header
 	// AccessLog logs every request.
 	AccessLog bool
 }

@@ -110,6 +110,7 @@ func (a *App) renewHandler() {
 		ClientHeader:   cfg.ClientHeader,
 		TrustlessOnly:  cfg.TrustlessOnly,
 		AccessLog:      cfg.Log.Access,
+		Headers:        cfg.ResponseHeaders,
 	}))
 }
 

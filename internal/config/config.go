@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"strings"
@@ -52,6 +53,8 @@ type Config struct {
 	Allowlist      string
 	TrustedProxies []netip.Prefix
 	ClientHeader   string
+	// ResponseHeaders has a nil value for each that is to be left out.
+	ResponseHeaders http.Header
 
 	Log Log
 }
@@ -159,6 +162,8 @@ func (s settings) config() Config {
 		Allowlist:      s.Allowlist,
 		TrustedProxies: s.TrustedProxies,
 		ClientHeader:   string(s.ClientHeader),
-		Log:            Log{Level: slog.Level(s.LogLevel), JSON: bool(s.LogFormat), Access: s.AccessLog},
+
+		ResponseHeaders: http.Header(s.ResponseHeaders),
+		Log:             Log{Level: slog.Level(s.LogLevel), JSON: bool(s.LogFormat), Access: s.AccessLog},
 	}
 }

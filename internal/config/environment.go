@@ -66,15 +66,15 @@ const (
 // comment matches one at the end of a line, which systemd and Docker leave in the value.
 var comment = regexp.MustCompile(`(^|[ \t])#[ \t].*`)
 
+// quoted matches a value within one pair of quotes.
+var quoted = regexp.MustCompile(`(?s)^[` + quotes + `](.*?)[` + quotes + `]?$`)
+
 // clean takes off what editors and env files leave around a value. It returns
 // "" if the variable is to count as unset.
 func (v variable) clean(value string) string {
 	value = comment.ReplaceAllString(value, "")
-	if v.secret() { // a header's value may itself end in a quote
-		value = strings.Trim(value, blanks+",")
-		if strings.IndexAny(value, quotes) == 0 {
-			value = trim(value)
-		}
+	if v.secret() || v.key == "RESPONSE_HEADERS" { // a header's value may itself end in a quote
+		value = strings.Trim(quoted.ReplaceAllString(strings.Trim(value, blanks+","), "$1"), blanks+",")
 	} else {
 		value = trim(value)
 	}

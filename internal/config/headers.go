@@ -23,26 +23,30 @@ func parseHeaderName(s string) (headerName, error) {
 	return headerName(http.CanonicalHeaderKey(s)), nil
 }
 
-// parseHeaders reads "Name: value, Other: value", or the same with "=". A comma
-// that no header name follows belongs to a value.
+// parseHeaders reads "Name: value, Other: value", or the same with "=".
 func parseHeaders(s string) (headers, error) {
-	var lines []string
+	header, bad := parseHeaderLines(splitHeaders(s))
+	if bad > 0 {
+		return nil, errors.New("want Name: value, Other-Name: value")
+	}
+	return headers(header), nil
+}
+
+// splitHeaders returns a line for each header. A comma belongs to a value unless a
+// header's name follows it, which the scheme of a URL is not.
+func splitHeaders(s string) (lines []string) {
 	for line := range strings.Lines(s) {
 		separator := separatorOf(line)
 		for i, piece := range strings.Split(line, ",") {
-			name, _, found := strings.Cut(strings.TrimSpace(piece), separator)
-			if i == 0 || found && httpguts.ValidHeaderFieldName(strings.TrimSpace(name)) {
+			name, rest, found := strings.Cut(strings.TrimSpace(piece), separator)
+			if i == 0 || found && httpguts.ValidHeaderFieldName(strings.TrimSpace(name)) && !strings.HasPrefix(rest, "//") {
 				lines = append(lines, piece)
 			} else {
 				lines[len(lines)-1] += "," + piece
 			}
 		}
 	}
-	header, bad := parseHeaderLines(lines)
-	if bad > 0 {
-		return nil, errors.New("want Name: value, Other-Name: value")
-	}
-	return headers(header), nil
+	return lines
 }
 
 func readHeadersFile(path string) (http.Header, error) {

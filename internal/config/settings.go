@@ -61,6 +61,8 @@ type settings struct {
 	TrustedProxies networks   `env:"TRUSTED_PROXIES" envDefault:"loopback" help:"Whose X-Forwarded headers count: a list of addresses, networks such as 10.0.0.0/8, loopback or private; or none."`
 	ClientHeader   headerName `env:"CLIENT_HEADER" unset:"off" help:"A header from a trusted proxy that names the client for fair shares, such as X-Tenant. Otherwise a client is its address, or its /64."`
 
+	ResponseHeaders responseHeaders `env:"RESPONSE_HEADERS" unset:"none" help:"Headers for every response, as Name: value, Other-Name: value. They replace the defaults, such as CORS's, and an empty one removes its default."`
+
 	LogLevel  logLevel `env:"LOG_LEVEL" envDefault:"info" help:"debug, info, warn or error. At debug, each change of a limit is logged."`
 	LogFormat jsonLogs `env:"LOG_FORMAT" envDefault:"text" help:"text or json."`
 	AccessLog bool     `env:"ACCESS_LOG" envDefault:"false" help:"Log one line for each request."`
