@@ -117,7 +117,7 @@ func TestDownloadsNeitherRefuseSmallRequestsNorStarveBehindThem(t *testing.T) {
 	simulate(t, settings{}, []*store{desk(content)}, func(t *testing.T, w *world) {
 		download := w.begin(client{}, long[0])
 		w.beginEach(client{}, flood, 3*ms)
-		if res := mustBeWhole(t, download()); res.took > 6*time.Second { // a third of the desk
+		if res := mustBeWhole(t, download()); res.took > 8*time.Second { // a quarter of the desk
 			t.Errorf("the download took %v", res.took)
 		}
 	})

@@ -124,13 +124,24 @@ func (b *bundle) usedBy(s *Session) *bundle {
 
 // Underway implements dag.Source.
 func (s *Session) Underway(sel dag.Selection) dag.Bundle {
-	value, ok := s.r.bundles.Load(sel.Root)
-	if !ok || !value.(*bundle).selection.Equal(sel) {
+	b := s.r.underway(&sel)
+	if b == nil {
 		return nil
 	}
 	s.join()
 	defer s.lock()()
-	return value.(*bundle).usedBy(s)
+	return b.usedBy(s)
+}
+
+// underway returns the bundle that is bringing a selection, or nil. It needs no lock.
+func (r *Retriever) underway(sel *dag.Selection) *bundle {
+	if sel == nil {
+		return nil
+	}
+	if value, ok := r.bundles.Load(sel.Root); ok && value.(*bundle).selection.Equal(*sel) {
+		return value.(*bundle)
+	}
+	return nil
 }
 
 // ride serves f from b's stash, or has it wait for b, if either is possible.

@@ -122,7 +122,11 @@ func (s *Session) want(want *dag.Want) {
 	f := r.fetches[key]
 	if f == nil { // one may have ended since the caller looked in the cache
 		if b, ok := r.opts.Caches.Peek(key); ok {
-			s.answer(want, b, want.Via, nil)
+			via := want.Via
+			if with := r.underway(want.More); with != nil {
+				via = with.usedBy(s)
+			}
+			s.answer(want, b, via, nil)
 			return
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/retriever"
 	"github.com/sluice-gateway/sluice/internal/testbed"
 )
@@ -27,6 +28,25 @@ func TestAHerdFetchesEachBlockOnce(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A walk finds no root in the cache, and another's CAR brings it before the walk asks.
+func TestARootThatArrivesAsItIsAskedForComesWithItsCAR(t *testing.T) {
+	s := &store{content: testbed.NewContent(), cars: true}
+	f := newFile(s.content, mib, testbed.Layout{})
+	simulate(t, settings{}, []*store{s}, func(t *testing.T, w *world) {
+		for _, who := range []string{"first", "second"} {
+			session, with := w.Open(t.Context(), retriever.Request{Root: f.CID}), make(chan dag.Bundle, 1)
+			defer session.Close(0, nil)
+			session.Fetch([]*dag.Want{{
+				CID: f.CID, More: &dag.Selection{Root: f.CID, Scope: dag.ScopeEntity, Bytes: dag.Whole},
+				Done: func(_ block.Block, b dag.Bundle, _ error) { with <- b },
+			}})
+			if <-with == nil {
+				t.Errorf("the %s got the root alone, and would fetch the leaves again", who)
+			}
+		}
+	})
 }
 
 func TestASharedFetchOutlivesItsFirstClientWhoIsNoFailure(t *testing.T) {
