@@ -55,8 +55,9 @@ func cost(s *scene) {
 }
 
 // wide has wrk ask for cached files at random, with one thread for 3 s: whole,
-// and then by ranges of 1 KiB that begin anywhere. wrk checks statuses but not
-// bytes, so all files are compared before, twice, and all by range afterwards.
+// and then by ranges of 1 KiB that begin anywhere, and last whole with a header
+// that keeps them on the ordinary path. wrk checks statuses but not bytes, so all
+// files are compared before, twice, and all by range afterwards.
 func wide(s *scene) {
 	need("wrk")
 	const whole, ranged = "CPU for a whole file", "CPU for a range"
@@ -75,6 +76,7 @@ func wide(s *scene) {
 		}
 		measure(whole, `""`)
 		measure(ranged, `"Range: bytes=" .. from .. "-" .. from + 1023 .. "\r\n"`)
+		measure(whole+", outside the express lane", `"X-Unknown: 1\r\n"`)
 		for i, file := range files {
 			files[i] = file.part(i%(3*kib), kib)
 		}

@@ -21,6 +21,8 @@ type body struct {
 	read func(dag.Range) iter.Seq2[piece, error]
 	// peek returns what is at hand of a file's start. Other bodies have none.
 	peek func() []byte
+	// whole is all of it, if that lies in one block.
+	whole piece
 }
 
 // mediaType completes the type that a file's name gave. Start is as much of the
@@ -51,8 +53,8 @@ func (x *exchange) serveBytes(rep representation, data []byte) error {
 }
 
 func bodyOf(data []byte, from block.Block) body {
-	return body{size: int64(len(data)), read: func(r dag.Range) iter.Seq2[piece, error] {
-		return func(yield func(piece, error) bool) { yield(piece{bytes: data[r.From : r.To+1], from: from}, nil) }
+	return body{size: int64(len(data)), whole: piece{bytes: data, from: from}, read: func(r dag.Range) iter.Seq2[piece, error] {
+		return func(yield func(piece, error) bool) { yield(piece{bytes: data[r.From : min(r.To, int64(len(data))-1)+1], from: from}, nil) }
 	}}
 }
 
@@ -69,7 +71,9 @@ func (x *exchange) serveBody(rep representation, b body) error {
 	case len(ranges) > 1:
 		return x.serveMultipart(rep, b, ranges)
 	case len(ranges) == 1:
-		return x.serveRange(http.StatusPartialContent, rep, b, ranges[0])
+		err := x.serveRange(http.StatusPartialContent, rep, b, ranges[0])
+		x.recipe = x.newRecipe(b.size).add(b.whole)
+		return err
 	}
 	x.recipe = x.newRecipe(b.size)
 	return x.serveRange(http.StatusOK, rep, b, dag.Range{To: b.size - 1})

@@ -11,16 +11,16 @@ import (
 )
 
 func TestRecipesAreBoundedInBytes(t *testing.T) {
-	var table hotTable
-	header, parts := make([]byte, 4<<10), make([]part, maxRecipeParts)
+	table := hotTable{capacity: hotCapacity(128 << 20)}
+	header, parts := string(make([]byte, 4<<10)), make([]part, maxRecipeParts)
 	for i := range 8000 {
-		table.put(strconv.Itoa(i%6000), &recipe{header: header, parts: parts})
+		table.put(strconv.Itoa(i%6000), &recipe{own: header, parts: parts})
 	}
-	var bytes int
+	var bytes int64
 	for key, r := range table.recipes {
 		bytes += r.footprint(key)
 	}
-	if bytes != table.bytes || bytes > maxRecipes || bytes < maxRecipes/2 {
+	if bytes != table.bytes || bytes > table.capacity || bytes < table.capacity/2 {
 		t.Errorf("%d recipes take %d bytes, and count for %d", len(table.recipes), bytes, table.bytes)
 	}
 }

@@ -21,13 +21,12 @@ func writeList(t *testing.T, path string, lines ...string) string {
 	return path
 }
 
-// express repeats a request until the express lane answers it, which tells no
-// time to the first byte.
+// express repeats a request until the express lane answers it.
 func (w *world) express(path string, headers ...string) (res answer) {
 	w.t.Helper()
 	apptest.Eventually(w.t, "the express lane answers "+path, func() bool {
 		res = w.get(200, path, headers...)
-		return res.Header.Get("Server-Timing") == "cache;desc=hit"
+		return res.Header.Get("Server-Timing") == expressTiming
 	})
 	return res
 }

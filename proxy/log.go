@@ -69,13 +69,10 @@ func (x *exchange) record(err error) {
 }
 
 // recordExpress does so for an answer in the express lane, which has no steps.
-func (h *Handler) recordExpress(head *server.Head, id []byte, from *recipe, took time.Duration) {
-	r := access.Record{
-		ID: string(id), Method: http.MethodGet, Scheme: "http", Host: string(head.Host), Target: string(head.Target),
-		Client: h.addressOf(head.Peer, string(head.ForwardedFor)),
-		Format: from.label, Status: http.StatusOK, Bytes: from.size, FirstByte: took, Took: took,
-		Account: access.Account{Cache: access.Memory},
-	}
+// It adds to r what the request says.
+func (h *Handler) recordExpress(head *server.Head, r access.Record) {
+	r.Method, r.Scheme, r.Host, r.Target = http.MethodGet, "http", string(head.Host), string(head.Target)
+	r.Client, r.Account = h.addressOf(head.Peer, string(head.ForwardedFor)), access.Account{Cache: access.Memory}
 	if h.trusts(head.Peer) && strings.EqualFold(string(head.ForwardedProto), "https") {
 		r.Scheme = "https"
 	}

@@ -31,6 +31,9 @@ type Options struct {
 	Log     *slog.Logger
 	Tracer  access.Tracer
 
+	// CacheMemory is the size of the memory cache, by which the recipes of hot
+	// answers are bounded.
+	CacheMemory int64
 	// SubdomainHosts serve content at <root>.ipfs.<host> and <name>.ipns.<host>.
 	SubdomainHosts []string
 	// DNSLinkHosts serve their own DNSLink. Each is a name, *.name or *.
@@ -59,6 +62,7 @@ type Handler struct {
 // New returns a Handler.
 func New(opts Options) *Handler {
 	h := &Handler{opts: opts, router: chi.NewRouter(), broken: ratelog.New(opts.Log, time.Second, 10)}
+	h.hot.capacity = hotCapacity(opts.CacheMemory)
 	h.router.Use(h.byMethod, h.shed, h.byHost)
 	for _, pattern := range []string{"/ipfs", "/ipfs/*", "/ipns", "/ipns/*"} {
 		h.router.Handle(pattern, h.handle((*exchange).servePath))

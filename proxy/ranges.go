@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -74,7 +73,13 @@ func satisfiable(ranges []dag.Range, size int64) (within []dag.Range, ok bool) {
 func length(r dag.Range) int64 { return r.To - r.From + 1 }
 
 func contentRange(r dag.Range, size int64) string {
-	return fmt.Sprintf("bytes %d-%d/%d", r.From, r.To, size)
+	return string(appendContentRange(make([]byte, 0, 64), r, size))
+}
+
+func appendContentRange(text []byte, r dag.Range, size int64) []byte {
+	text = strconv.AppendInt(append(text, "bytes "...), r.From, 10)
+	text = strconv.AppendInt(append(text, '-'), r.To, 10)
+	return strconv.AppendInt(append(text, '/'), size, 10)
 }
 
 // ranges returns the parts of a body that the request asks for, or nothing for

@@ -104,6 +104,7 @@ func (a *App) renewHandler() {
 	a.handler.Store(proxy.New(proxy.Options{
 		Blocks: a.backend.blocks, Budget: a.backend.budget, Names: a.names, Lists: a.lists, Metrics: a.metrics, Log: a.log,
 		Tracer:         a.tracer,
+		CacheMemory:    cfg.Cache.Memory,
 		SubdomainHosts: cfg.SubdomainHosts,
 		DNSLinkHosts:   slices.AppendSeq(slices.Clone(cfg.DNSLinkHosts), maps.Keys(cfg.DNSLinkMap)),
 		TrustedProxies: cfg.TrustedProxies,

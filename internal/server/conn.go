@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -21,6 +22,7 @@ type conn struct {
 	tcp     *net.TCPConn
 	raw     syscall.RawConn
 	server  *Server
+	peer    netip.Addr
 	unread  []byte    // taken from the socket in the express lane, and not used
 	renewAt time.Time // when the write deadline is next moved
 	answer  answer
@@ -39,6 +41,9 @@ func newConn(tcp *net.TCPConn, s *Server) *conn {
 		_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, unsentOption, maxUnsent)
 	})
 	c := &conn{Conn: tcp, tcp: tcp, raw: raw, server: s}
+	if peer, ok := tcp.RemoteAddr().(*net.TCPAddr); ok {
+		c.peer = peer.AddrPort().Addr().Unmap()
+	}
 	s.crowd.add(c)
 	return c
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"net"
 	"net/http"
-	"net/netip"
 	"slices"
 	"time"
 )
@@ -16,7 +15,7 @@ import (
 
 const expressBuffer = 4 << 10 // a longer request head goes back to net/http
 
-// A Reply is a whole 200 response. Its memory is used again for the next one.
+// A Reply is a whole response. Its memory is used again for the next one.
 type Reply struct {
 	// Header is the status line and the header, but for Date and the empty line.
 	Header []byte
@@ -61,16 +60,13 @@ func (c *conn) serveExpress() (giveBack bool) {
 	var (
 		buffer  = make([]byte, expressBuffer)
 		pending []byte // read and not answered
-		head    Head
+		head    = Head{Peer: c.peer}
 		reply   Reply
 		parts   [][]byte
 		out     net.Buffers
 		date    []byte
 		second  int64
 	)
-	if peer, err := netip.ParseAddrPort(c.RemoteAddr().String()); err == nil {
-		head.Peer = peer.Addr()
-	}
 	for now := time.Now(); ; now = time.Now() {
 		if now.Unix() != second {
 			second = now.Unix()

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"net/http"
 	"net/netip"
 	"time"
 )
@@ -9,12 +10,17 @@ import (
 // A Head is a plain GET request in the express lane. Its slices are valid only
 // until it has been answered.
 type Head struct {
-	Target, Host, Accept                        []byte
+	Target, Host, Accept, Range                 []byte
 	ForwardedHost, ForwardedProto, ForwardedFor []byte
 	RequestID, TraceParent, TraceState          []byte
-	Peer                                        netip.Addr
-	Time                                        time.Time
+	// Unlisted is the name of the one header, if any, that is neither above nor
+	// known to be harmless. Options.Express must decline unless it knows better.
+	Unlisted []byte
+	Peer     netip.Addr
+	Time     time.Time
 }
+
+const maxFieldName = 40
 
 var crlf = []byte("\r\n")
 
@@ -38,7 +44,7 @@ func (h *Head) parse(data []byte) int {
 		if len(line) == 0 {
 			break
 		}
-		if !h.parseField(line) {
+		if colon := bytes.IndexByte(line, ':'); colon < 0 || !h.set(line[:colon], line[colon+1:]) {
 			return 0
 		}
 	}
@@ -48,30 +54,50 @@ func (h *Head) parse(data []byte) int {
 	return len(data) - len(rest)
 }
 
-func (h *Head) parseField(line []byte) bool {
-	var lower [40]byte
-	colon := bytes.IndexByte(line, ':')
-	if colon <= 0 || colon > len(lower) || !printable(line) {
+// Read fills in h from a request that net/http has parsed, and reports whether
+// the express lane would have taken it.
+func (h *Head) Read(r *http.Request) bool {
+	c, ok := r.Context().Value(connKey{}).(*conn)
+	if !ok || r.Method != http.MethodGet || r.Proto != "HTTP/1.1" || r.ContentLength != 0 || r.Close {
 		return false
 	}
-	for i, c := range line[:colon] {
+	*h = Head{Target: []byte(r.RequestURI), Host: []byte(r.Host), Peer: c.peer}
+	for name, values := range r.Header {
+		for _, value := range values {
+			if !h.set([]byte(name), []byte(value)) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// set takes in one header, and reports whether the request is still plain.
+func (h *Head) set(name, value []byte) bool {
+	if len(name) == 0 || len(name) > maxFieldName || !printable(value) {
+		return false
+	}
+	lower := make([]byte, 0, maxFieldName)
+	for _, c := range name {
 		switch {
 		case 'A' <= c && c <= 'Z':
-			lower[i] = c + 'a' - 'A'
+			lower = append(lower, c+'a'-'A')
 		case 'a' <= c && c <= 'z', '0' <= c && c <= '9', c == '-':
-			lower[i] = c
+			lower = append(lower, c)
 		default:
 			return false
 		}
 	}
 
-	value := bytes.TrimSpace(line[colon+1:])
+	value = bytes.TrimSpace(value)
 	var field *[]byte
-	switch name := lower[:colon]; string(name) {
+	switch string(lower) {
 	case "host":
 		field = &h.Host
 	case "accept":
 		field = &h.Accept
+	case "range":
+		field = &h.Range
 	case "x-forwarded-host":
 		field = &h.ForwardedHost
 	case "x-forwarded-proto":
@@ -86,10 +112,13 @@ func (h *Head) parseField(line []byte) bool {
 		field = &h.TraceState
 	case "connection":
 		return bytes.EqualFold(value, []byte("keep-alive"))
-	case "content-length", "transfer-encoding", "expect", "upgrade", "range", "service-worker":
+	case "content-length", "transfer-encoding", "expect", "upgrade": // nobody may know better of these
 		return false
 	default:
-		return !bytes.HasPrefix(name, []byte("if-"))
+		if harmless(lower) {
+			return true
+		}
+		field, value = &h.Unlisted, name
 	}
 	if *field != nil || len(value) == 0 {
 		return false

@@ -90,7 +90,7 @@ func express(head *Head, reply *Reply) bool {
 		reply.Body[1] = huge
 	}
 	reply.Header = append(reply.Header, "HTTP/1.1 200 OK\r\nContent-Length: "+strconv.Itoa(8+len(reply.Body[1]))+"\r\n"...)
-	return string(head.Target) != "/plain"
+	return string(head.Target) != "/plain" && head.Unlisted == nil
 }
 
 // awaitNoConnection waits until the server has closed them all.
@@ -166,7 +166,7 @@ func (c *client) expectClose() {
 
 func TestPipelinedRequestsKeepTheirOrderAcrossLanes(t *testing.T) {
 	c := start(t, time.Minute).dialExpress()
-	c.send(get("/a"), get("/plain"), get("/b"), get("/c", "Range: bytes=0-"), get("/d", "Content-Length: 3"), "abc", get("/e"), get("/f"))
+	c.send(get("/a"), get("/plain"), get("/b"), get("/c", "If-Match: *"), get("/d", "Content-Length: 3"), "abc", get("/e"), get("/f"))
 	c.expect("express /a", "ordinary /plain", "express /b", "ordinary /c", "ordinary /d", "ordinary /e", "express /f")
 
 	// These fill several buffers, so some are cut in two.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
@@ -255,8 +256,19 @@ func TestTheHotPathAllocatesNothingWithoutAnEndpoint(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer a.Close(t.Context())
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := server.New(l, server.Options{Handler: a, Log: slog.New(slog.DiscardHandler)})
+	go func() { _ = s.Serve() }()
+	client := apptest.Gateway{Client: &http.Client{Transport: new(http.Transport)}}
 	for range 2 {
-		a.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, path, nil))
+		client.Do(t.Context(), http.MethodGet, "http://"+l.Addr().String()+path, "Host: example.com")
+	}
+	client.Client.CloseIdleConnections()
+	if err := s.Shutdown(t.Context()); err != nil {
+		t.Fatal(err)
 	}
 	head := &server.Head{Target: []byte(path), Host: []byte("example.com"), TraceParent: []byte(traceparent[len("Traceparent: "):]), Time: time.Now()}
 	var reply server.Reply
