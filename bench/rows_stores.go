@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http/httptest"
@@ -65,7 +66,11 @@ func stores(s *scene) {
 					}
 					v := gateway(who.name, env...).start(s, []string{url})
 					s.awaitIndex(v)
-					f := s.download(v, file).share(kind.name, mbits, atLeast(goal))
+					t := s.downloadWithin(v, file, ownPatience) // one that is stopped early would have mostly its start to show
+					if who.name == ownName && t.failed() {
+						check(errors.New(t.note))
+					}
+					f := t.share(kind.name, mbits, atLeast(goal))
 					if s.report(f); who.name != ownName {
 						best = max(best, f.value)
 					}
