@@ -25,7 +25,7 @@ var (
 	kinds          = []string{"follow_up", "new", "read_ahead", "background"}
 	refusalReasons = []string{
 		"queue_full", "overload", "queue_timeout", "search_lane", "upstreams_paused", "events", "responses", "dns",
-		"memory", "cpu", "memory_limit", "descriptors", "spent",
+		"memory", "cpu", "memory_limit", "descriptors", "spent", "indexing",
 	}
 
 	// secondsBuckets span a cached answer and the longest wait for a block.
@@ -101,7 +101,7 @@ func (m *Metrics) QueueWait(kind string, d time.Duration) {
 
 // Refused counts a request that was turned away. The reasons are queue_full,
 // overload, queue_timeout, search_lane, upstreams_paused, events, responses, dns,
-// memory, cpu, memory_limit, descriptors and spent.
+// memory, cpu, memory_limit, descriptors, spent and indexing.
 func (m *Metrics) Refused(reason string) { m.refused.add(reason) }
 
 // Broken counts a response that was cut off after its first byte.

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/names"
+	"github.com/sluice-gateway/sluice/internal/store"
 )
 
 const (
@@ -59,7 +60,10 @@ func (x *exchange) diagnose(err error) diagnosis {
 	if own, ok := errors.AsType[*statusError](err); ok {
 		return diagnosis{Status: own.status, Title: http.StatusText(own.status)}
 	}
-	if busy, ok := errors.AsType[*block.BusyError](err); ok {
+	if busy, ok := errors.AsType[*block.BusyError](err); ok && busy.Reason == store.Indexing {
+		return diagnosis{http.StatusServiceUnavailable, "This content has not been found yet",
+			"The gateway is still reading files that may hold it.", busy.RetryAfter}
+	} else if ok {
 		return diagnosis{http.StatusServiceUnavailable, "The gateway is busy",
 			"The gateway has more to do than it or its upstreams can take.", max(busy.RetryAfter, 1)}
 	}

@@ -124,8 +124,8 @@ func parseOCIURL(s string) (*url.URL, error) {
 
 func parseLoginURL(s, scheme string) (*url.URL, error) {
 	u, err := parseURL(s, scheme)
-	if err != nil {
-		return nil, err
+	if err != nil { // often it is written as for scp
+		return nil, errors.New("want " + scheme + "://user@host/path or " + scheme + "://user@host:port/path, with any space, # or @ in the path percent-encoded")
 	}
 	if _, hasPassword := u.User.Password(); hasPassword || !hasOnly(u, "key", "known_hosts") {
 		return nil, errors.New("want no password, and no options but ?key=FILE&known_hosts=FILE")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-gateway/sluice/block"
+	"github.com/sluice-gateway/sluice/internal/store"
 	"github.com/sluice-gateway/sluice/pool"
 	"github.com/sluice-gateway/sluice/upstream"
 )
@@ -105,6 +106,8 @@ func Explain(subject string, said []Said, timedOut bool) error {
 	}
 	kind, format := block.ErrNotFound, "no upstream has %s"
 	switch {
+	case soonest != nil && soonest.Reason == store.Indexing:
+		kind, format = soonest, "no upstream has %s so far"
 	case soonest != nil:
 		kind, format = soonest, "too busy to fetch %s now"
 	case timedOut, gaveUp && !broken: // a fault says more than a search in vain
@@ -120,6 +123,9 @@ func asBusy(err error) (_ *block.BusyError, text string) {
 	if refused, ok := errors.AsType[*pool.Refusal](err); ok {
 		reason := string(refused.Reason)
 		return &block.BusyError{Reason: reason, RetryAfter: refused.RetryAfter}, "saturated (" + reason + ")"
+	}
+	if errors.Is(err, store.ErrPending) {
+		return &block.BusyError{Reason: store.Indexing, RetryAfter: 2 * time.Second}, err.Error()
 	}
 	if busy, ok := errors.AsType[*block.BusyError](err); ok {
 		return &block.BusyError{Reason: "upstreams_paused", RetryAfter: busy.RetryAfter}, err.Error()

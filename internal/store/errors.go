@@ -10,17 +10,20 @@ import (
 	"github.com/sluice-gateway/sluice/internal/web"
 )
 
-// errPending is the answer for a block that may be in a CAR that has no index
+// ErrPending is the answer for a block that may be in a CAR that has no index
 // yet. It is a miss to the limiter and to the choice of upstreams, so the other
 // CARs are served at full speed, and a refusal to the client, who should come back.
-var errPending error = pending{}
+var ErrPending error = pending{}
+
+// Indexing is the reason of that refusal.
+const Indexing = "indexing"
 
 type pending struct{}
 
 func (pending) Error() string { return "not found so far: a CAR is still being indexed" }
 
 func (pending) Unwrap() []error {
-	return []error{block.ErrNotFound, &block.BusyError{Reason: "indexing"}}
+	return []error{block.ErrNotFound, &block.BusyError{Reason: Indexing}}
 }
 
 // errStale says that a CAR is not as its index has it.

@@ -132,7 +132,7 @@ func (s *Store) find(ctx context.Context, c cid.Cid, how search) error {
 		if stale {
 			deadline = start.Add(indexPatience)
 		}
-		if !errors.Is(err, errPending) || time.Now().After(deadline) {
+		if !errors.Is(err, ErrPending) || time.Now().After(deadline) {
 			return forClients(err)
 		}
 		select {
@@ -188,7 +188,7 @@ func (s *Store) findNow(c cid.Cid, how search) (stale bool, err error) {
 	case v.err != nil && !s.hidesListing(*v):
 		return false, fmt.Errorf("listing the files: %w", forClients(v.err))
 	case stale || indexing:
-		return stale, errPending
+		return stale, ErrPending
 	}
 	return false, block.ErrNotFound
 }

@@ -16,6 +16,7 @@ export const refusalReasons = {
   search_lane: ["Too many searches", "The upstreams were already searching for too much content that they lack."],
   upstreams_paused: ["Upstreams paused", "Every upstream that could serve had asked for a pause."],
   spent: ["Rate spent", "Every upstream that could serve had reached a cap of its _RATE."],
+  indexing: ["CARs being indexed", "The block may be in a CAR that is still being read."],
   events: ["Events undelivered", "The receiver at GATEWAY_EVENTS_URL was not taking events fast enough."],
   responses: ["Too many responses", "GATEWAY_MAX_RESPONSES responses were already open."],
   cpu: ["Out of CPU", "Requests kept coming faster than the gateway's own cores could serve them."],

@@ -189,6 +189,14 @@ func keepsTheContract(t *testing.T, s server) {
 		}
 	})
 	if g.Stop(); !s.byBlock {
+		t.Run("not yet scanned", func(t *testing.T) {
+			s.gate.Lock()
+			g = start(t, s.upstream)
+			wantStatus(t, absent.root, http.StatusServiceUnavailable)
+			if s.gate.Unlock(); g.Metric("gateway_refusals_total", `reason="indexing"`) != 1 {
+				t.Error("the refusal is put down to something else")
+			}
+		})
 		t.Run("scanned once", func(t *testing.T) {
 			for _, most := range []int{3 * len(plain.car) / 2, len(plain.car) / 4} {
 				before := s.gate.sent.Load()

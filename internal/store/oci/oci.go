@@ -128,6 +128,9 @@ func explain(err error) error {
 		}
 		return refusal(&http.Response{StatusCode: answer.StatusCode})
 	}
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		return errors.New("the registry has no TLS: use oci+http://")
+	}
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		return web.WithoutAddresses(failed.Err)
 	}
