@@ -10,7 +10,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"net/url"
 	"os"
@@ -100,11 +99,14 @@ func (s *scene) front(target string) front {
 
 func (f front) certFile() string { return filepath.Join(f.dir, "cert.pem") }
 
-// certify writes a key, and a certificate for the far end of a wire.
+// certify writes a key, and a certificate for the far end of any wire.
 func (f front) certify() {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	check(err)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{wire.Far.AsSlice()}}
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
+	for far := wire.Far.Addr(); wire.Far.Contains(far); far = far.Next() {
+		template.IPAddresses = append(template.IPAddresses, far.AsSlice())
+	}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	check(err)
 	secret, err := x509.MarshalPKCS8PrivateKey(key)

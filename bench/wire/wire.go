@@ -2,13 +2,14 @@
 // over a long link: slow start, windows, loss and recovery. It needs no netem.
 //
 // A wire is a TUN device that swaps each packet's addresses, so what is sent to
-// Far arrives at 127.0.0.1, and the answers take the same way back.
+// its far end arrives at 127.0.0.1, and the answers take the same way back.
 // Laying one changes routes and TCP settings, and so is refused outside the
 // network namespace that Isolate makes.
 package wire
 
 import (
 	"encoding/binary"
+	"errors"
 	"math/rand/v2"
 	"net/netip"
 	"os"
@@ -22,10 +23,14 @@ const (
 	virtioHeader = 10 // bytes before each packet
 	segment      = 1448
 	synFlag      = 2
+	maxPackets   = 1 << 16 // on their way in one direction
 )
 
-// Far is the address of a server as seen through the wire.
-var Far = netip.MustParseAddr("127.9.0.2")
+// Far holds the addresses of servers as seen through wires, one for each wire.
+var Far = netip.MustParsePrefix("127.9.0.0/28")
+
+// inUse has the far ends of the wires that are laid.
+var inUse sync.Map
 
 // Options describe a link. Only packets from the server are paced and lost.
 type Options struct {
@@ -48,21 +53,29 @@ type Wire struct {
 	opened, silenced atomic.Int64
 }
 
-// Lay makes a wire, which lasts until Close. There is one at a time.
+// Lay makes a wire, which lasts until Close.
 func Lay(opts Options) (*Wire, error) {
-	tun, err := device(opts)
-	if err != nil {
-		return nil, err
+	for far := Far.Addr().Next(); Far.Contains(far); far = far.Next() {
+		if _, taken := inUse.LoadOrStore(far, true); taken {
+			continue
+		}
+		tun, err := device(far, opts)
+		if err != nil {
+			inUse.Delete(far)
+			return nil, err
+		}
+		w := &Wire{Addr: netip.AddrPortFrom(far, opts.Server.Port()), opts: opts, tun: tun}
+		w.running.Go(w.carry)
+		return w, nil
 	}
-	w := &Wire{Addr: netip.AddrPortFrom(Far, opts.Server.Port()), opts: opts, tun: tun}
-	w.running.Go(w.carry)
-	return w, nil
+	return nil, errors.New("too many wires")
 }
 
 // Close removes the wire.
 func (w *Wire) Close() {
 	_ = w.tun.Close()
 	w.running.Wait()
+	inUse.Delete(w.Addr.Addr())
 }
 
 // Connections returns how many have been opened.
@@ -79,8 +92,8 @@ type packet struct {
 
 func (w *Wire) carry() {
 	down, up := w.delayLine(), w.delayLine()
-	defer close(down)
-	defer close(up)
+	defer close(down.packets)
+	defer close(up.packets)
 	var free time.Time            // when the link has sent what it holds
 	numbers := map[uint16]int64{} // of connections, by the client's port
 	for buf := make([]byte, 70<<10); ; {
@@ -117,19 +130,39 @@ func (w *Wire) carry() {
 			free = free.Add(time.Duration(n * 8000 / w.opts.Mbit))
 			sent, line = free, down
 		}
-		line <- packet{append([]byte(nil), buf[:n]...), sent.Add(w.opts.RTT / 2)}
+		line.send(buf[:n], sent.Add(w.opts.RTT/2))
 	}
 }
 
-func (w *Wire) delayLine() chan<- packet {
-	line := make(chan packet, 1<<16)
+// A delayLine delivers packets when they are due. It reuses their buffers, since
+// fresh memory would cost more CPU than all else that a wire does.
+type delayLine struct {
+	packets chan packet
+	spare   chan []byte
+}
+
+func (w *Wire) delayLine() delayLine {
+	line := delayLine{make(chan packet, maxPackets), make(chan []byte, maxPackets)}
 	w.running.Go(func() {
-		for p := range line {
+		for p := range line.packets {
 			if wait := time.Until(p.due); wait > 200*time.Microsecond {
 				time.Sleep(wait)
 			}
 			_, _ = w.tun.Write(p.data) // a packet that fails is a packet lost
+			select {
+			case line.spare <- p.data[:0]:
+			default:
+			}
 		}
 	})
 	return line
+}
+
+func (l delayLine) send(data []byte, due time.Time) {
+	var buffer []byte
+	select {
+	case buffer = <-l.spare:
+	default:
+	}
+	l.packets <- packet{append(buffer, data...), due}
 }

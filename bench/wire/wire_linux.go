@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
@@ -64,8 +65,8 @@ func Enter() (bool, error) {
 	return entered, err
 }
 
-// device makes a TUN device, and routes Far through it.
-func device(opts Options) (*os.File, error) {
+// device makes a TUN device, and routes an address through it.
+func device(far netip.Addr, opts Options) (*os.File, error) {
 	if !entered {
 		return nil, errors.New("a wire needs a network namespace of its own")
 	}
@@ -82,7 +83,7 @@ func device(opts Options) (*os.File, error) {
 			ip("addr add 127.0.0.1/32 dev "+name),
 			ip("link set "+name+" gso_max_size 32768 txqueuelen 5000 up"),
 			// The local table comes first, and gives all of 127/8 to loopback.
-			ip(fmt.Sprintf("route add %s dev %s table local src 127.0.0.1 congctl %s", Far, name, cmp.Or(opts.Congestion, "cubic"))),
+			ip(fmt.Sprintf("route add %s dev %s table local src 127.0.0.1 congctl %s", far, name, cmp.Or(opts.Congestion, "cubic"))),
 		)
 	}
 	if err != nil {

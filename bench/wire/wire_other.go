@@ -4,6 +4,7 @@ package wire
 
 import (
 	"errors"
+	"net/netip"
 	"os"
 	"os/exec"
 )
@@ -16,4 +17,4 @@ func Isolate(*exec.Cmd) error { return errNotLinux }
 // Enter reports false.
 func Enter() (bool, error) { return false, nil }
 
-func device(Options) (*os.File, error) { return nil, errNotLinux }
+func device(netip.Addr, Options) (*os.File, error) { return nil, errNotLinux }
