@@ -189,14 +189,6 @@ func keepsTheContract(t *testing.T, s server) {
 		}
 	})
 	if g.Stop(); !s.byBlock {
-		t.Run("not yet scanned", func(t *testing.T) {
-			s.gate.Lock()
-			g = start(t, s.upstream)
-			wantStatus(t, absent.root, http.StatusServiceUnavailable)
-			if s.gate.Unlock(); g.Metric("gateway_refusals_total", `reason="indexing"`) != 1 {
-				t.Error("the refusal is put down to something else")
-			}
-		})
 		t.Run("scanned once", func(t *testing.T) {
 			for _, most := range []int{3 * len(plain.car) / 2, len(plain.car) / 4} {
 				before := s.gate.sent.Load()
@@ -209,4 +201,16 @@ func keepsTheContract(t *testing.T, s server) {
 			}
 		})
 	}
+}
+
+func TestAMissIs503UntilTheCARsAreIndexed(t *testing.T) {
+	t.Parallel()
+	s, absent := kinds["sftp"](t), path(newSample(2).root)
+	s.gate.Lock()
+	g := start(t, s.upstream)
+	res := g.Get(absent)
+	if s.gate.Unlock(); res.Status != http.StatusServiceUnavailable || g.Metric("gateway_refusals_total", `reason="indexing"`) != 1 {
+		t.Errorf("got %v", res)
+	}
+	apptest.Eventually(t, "it is missing", func() bool { return g.Get(absent).Status == http.StatusNotFound })
 }
