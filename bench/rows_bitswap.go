@@ -20,6 +20,7 @@ const bitswapListen = "GATEWAY_BITSWAP_LISTEN=/ip4/127.0.0.1/tcp/0"
 // 256 KiB: by `ipfs cat`, and by `ipfs pin add`, which asks in another order. The
 // peer is a second Kubo that holds the file; then the gateway with an origin that
 // is 20 ms away; then the same gateway, whose memory cache of 512 MiB now has it all.
+// Each figure is the median of three rounds, since Kubo's own speed varies much.
 //
 // In the flood, one peer sends the desk 1,500 want-blocks a second for 8 s, for
 // distinct blocks of 4 KiB. Those of the first 3 s are not judged.
@@ -34,28 +35,38 @@ func (s *scene) kuboFetches(command ...string) {
 	k := newStock()
 	data := k.bytes(256 * mib)
 	file := item{root: k.File(data, testbed.Layout{Chunk: 256 * kib}), verify: equal(data)}
-	var fromKubo float64
-	s.with(contestant{name: "Kubo"}, func(s *scene) {
-		holder := s.onlineKubo(testbed.KuboOptions{})
-		check(holder.Import(k.Content, file.root.CID))
-		address, err := holder.Run("id", "-f", "<addrs>")
-		check(err)
-		fromKubo = s.kuboSpeed(strings.Fields(address)[0], file, command)
-		s.report(figure{what: command[0], value: fromKubo, unit: " MiB/s"})
-	})
+	holder := s.onlineKubo(testbed.KuboOptions{})
+	check(holder.Import(k.Content, file.root.CID))
+	addresses, err := holder.Run("id", "-f", "<addrs>")
+	check(err)
+	origin := s.link(s.plainOrigin(k.Content), 10_000, 20)
 
-	v := gateway(ownName, bitswapListen, "GATEWAY_CACHE_MEMORY=512MiB").start(s, []string{s.link(s.plainOrigin(k.Content), 10_000, 20)})
-	for _, c := range []struct {
-		name string
-		goal float64
-	}{{"from an upstream at 20 ms", 80}, {"cached", 100}} {
+	const rounds = 3
+	var fromKubo []float64
+	cases := []struct {
+		name         string
+		goal         float64
+		speeds, cpus []float64
+	}{{name: "from an upstream at 20 ms", goal: 80}, {name: "cached", goal: 100}}
+	for range rounds {
 		s.with(s.who, func(s *scene) {
-			before := v.cpu()
-			speed := s.kuboSpeed(s.bitswapAddress(v), file, command)
-			s.report(figure{
-				what: command[0] + ", " + c.name + ", against Kubo's speed", value: 100 * speed / fromKubo, unit: "%", target: atLeast(c.goal),
-				cpu: (v.cpu() - before) * gib / float64(len(data)), note: fmt.Sprintf("%.0f MiB/s", speed),
-			})
+			fromKubo = append(fromKubo, s.kuboSpeed(strings.Fields(addresses)[0], file, command))
+			v := gateway(ownName, bitswapListen, "GATEWAY_CACHE_MEMORY=512MiB").start(s, []string{origin})
+			for i := range cases {
+				c, before := &cases[i], v.cpu()
+				c.speeds = append(c.speeds, s.kuboSpeed(s.bitswapAddress(v), file, command))
+				c.cpus = append(c.cpus, (v.cpu()-before)*gib/float64(len(data)))
+			}
+		})
+	}
+	if len(cases[1].speeds) < rounds {
+		return // a round has said why
+	}
+	s.with(contestant{name: "Kubo"}, func(s *scene) { s.report(figure{what: command[0], value: quantile(fromKubo, 0.5), unit: " MiB/s"}) })
+	for _, c := range cases {
+		s.report(figure{
+			what: command[0] + ", " + c.name + ", against Kubo's speed", value: 100 * quantile(c.speeds, 0.5) / quantile(fromKubo, 0.5), unit: "%",
+			target: atLeast(c.goal), cpu: quantile(c.cpus, 0.5), note: fmt.Sprintf("%.0f MiB/s", quantile(c.speeds, 0.5)),
 		})
 	}
 }
@@ -63,6 +74,7 @@ func (s *scene) kuboFetches(command ...string) {
 // kuboSpeed returns the MiB a second at which a new Kubo gets a file from a peer.
 func (s *scene) kuboSpeed(address string, file item, command []string) float64 {
 	kubo, name := s.onlineKubo(testbed.KuboOptions{}), file.root.CID.String()
+	defer kubo.Close()
 	_, err := kubo.Run("swarm", "connect", address)
 	check(err)
 	cat := func() {
