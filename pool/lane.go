@@ -10,9 +10,14 @@ const (
 	perRefusal = 1.0 / 2
 )
 
-// backgroundAfter is how many actions may pass Background work, so that its owner
-// can tell a busy server from a dead one.
-const backgroundAfter = 49
+const (
+	// backgroundAfter is how many actions may pass Background work, so that its
+	// owner can tell a busy server from a dead one.
+	backgroundAfter = 49
+	// refillTime is how long a reader may take to queue its next action when one
+	// has started. Until then, an empty queue does not mean that it has no more.
+	refillTime = 5 * time.Millisecond
+)
 
 // A lane holds the actions that wait for the same thing.
 type lane struct {
@@ -28,6 +33,8 @@ type lane struct {
 	credit   float64 // the part of a turn that read-ahead has earned
 	lastKind Kind    // of New and ReadAhead, that which started last
 	passed   int     // actions that have started while Background work waited
+
+	refilled time.Time // by when read-ahead that had to wait will be back
 }
 
 // A client is one sender's New work in a lane.
@@ -59,8 +66,13 @@ func (l *lane) earn(turns float64) {
 	}
 }
 
+// holdsBack reports whether t is Background work that would take a reader's place.
+func (l *lane) holdsBack(t *Ticket, now time.Time) bool {
+	return t.action.Kind == Background && l.passed < backgroundAfter && now.Before(l.refilled)
+}
+
 // started is told of each action that leaves the lane to run.
-func (l *lane) started(t *Ticket) {
+func (l *lane) started(t *Ticket, now time.Time) {
 	if len(l.queues[Background]) > 0 {
 		l.passed++
 	}
@@ -73,7 +85,9 @@ func (l *lane) started(t *Ticket) {
 			l.drain.started++
 		}
 	case ReadAhead:
-		l.credit, l.lastKind = 0, ReadAhead
+		if l.credit, l.lastKind = 0, ReadAhead; t.since.Before(now) {
+			l.refilled = now.Add(refillTime)
+		}
 	case FollowUp:
 	}
 }

@@ -94,6 +94,7 @@ type Pool struct {
 	arrived int64 // numbers actions, for first come, first served
 	spent   int64 // the read-ahead cost that every Share has had by now
 	round   int   // numbers dispatches
+	alarm   *time.Timer
 }
 
 // Start returns a Pool that is ready for actions.

@@ -54,12 +54,17 @@ func (p *Pool) dispatch(now time.Time) {
 		if t == nil {
 			return
 		}
+		if t.lane.holdsBack(t, now) {
+			t.lane.blocked = p.round
+			p.wakeAfter(t.lane.refilled.Sub(now))
+			continue
+		}
 		if t.action.Claim != nil && !t.action.Claim() {
 			t.lane.blocked = p.round
 			continue
 		}
 		p.remove(t, now)
-		if t.lane.started(t); t.action.Kind == ReadAhead {
+		if t.lane.started(t, now); t.action.Kind == ReadAhead {
 			p.spent = max(p.spent, t.order)
 		}
 		if p.opts.OnStart != nil {
@@ -67,6 +72,14 @@ func (p *Pool) dispatch(now time.Time) {
 		}
 		p.busy++
 		go t.execute()
+	}
+}
+
+func (p *Pool) wakeAfter(d time.Duration) {
+	if p.alarm == nil {
+		p.alarm = time.AfterFunc(d, p.Wake)
+	} else {
+		p.alarm.Reset(d)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+
+	"github.com/sluice-gateway/sluice/internal/app/apptest"
 )
 
 func TestTheOperatorsHeadersAreOnEveryResponse(t *testing.T) {
@@ -11,9 +13,12 @@ func TestTheOperatorsHeadersAreOnEveryResponse(t *testing.T) {
 		"X-Ipfs-Roots:, Vary: Origin, Cache-Control: private, max-age=60")
 	path := ipfs(text(w.Content, "hello"))
 	responses := []http.Header{w.Do(t.Context(), http.MethodOptions, w.URL+path).Header, w.Get("/ipfs/oops").Header}
-	for range 6 {
-		responses = append(responses, w.Get(path).Header)
-	}
+	var express http.Header
+	apptest.Eventually(t, "an answer from the express lane", func() bool {
+		express = w.Get(path).Header
+		responses = append(responses, express)
+		return express.Get("Server-Timing") == "cache;desc=hit"
+	})
 	for _, h := range responses {
 		if h.Get("Access-Control-Allow-Origin") != "https://app.example" || h.Get("X-Frame-Options") != "DENY" ||
 			h["X-Ipfs-Roots"] != nil || h["Access-Control-Expose-Headers"] == nil {
@@ -23,8 +28,7 @@ func TestTheOperatorsHeadersAreOnEveryResponse(t *testing.T) {
 	if failure := responses[1]; failure.Get("Cache-Control") != "no-store" {
 		t.Errorf("an error has %v", failure)
 	}
-	if express := responses[7]; express.Get("Server-Timing") != "cache;desc=hit" ||
-		express.Get("Cache-Control") != "private, max-age=60" || !slices.Equal(express["Vary"], []string{"Accept", "Origin"}) {
+	if express.Get("Cache-Control") != "private, max-age=60" || !slices.Equal(express["Vary"], []string{"Accept", "Origin"}) {
 		t.Errorf("an answer from the express lane has %v", express)
 	}
 }

@@ -43,9 +43,7 @@ func TestBackgroundWorkYieldsToClientsAndStillEnds(t *testing.T) {
 			return blocks
 		}
 		alone, beside := rate(false), rate(true)
-		// The desk's four workers end at the same instant, and warming may get one of
-		// them before a lone download has queued its next block.
-		if t.Logf("%s: %.0f blocks a second, and %.0f beside warming", name, alone, beside); beside < 0.7*alone {
+		if t.Logf("%s: %.0f blocks a second, and %.0f beside warming", name, alone, beside); beside < 0.85*alone {
 			t.Fail()
 		}
 	}

@@ -154,17 +154,18 @@ func TestATraceRunsFromTheCallerToTheUpstream(t *testing.T) {
 func TestAnswersInTheExpressLaneAreTracedAndLogged(t *testing.T) {
 	w := startWorld(t)
 	path := w.put("hot")
-	for range 5 {
-		w.Get(path, traceparent)
-	}
-	if res := w.Get(path, traceparent, "X-Request-Id: express"); res.Header.Get("Server-Timing") != "cache;desc=hit" {
-		t.Fatalf("not from the express lane: %v", res.Header)
-	}
+	var sent int
+	apptest.Eventually(t, "an answer from the express lane", func() bool {
+		sent++
+		return w.Get(path, traceparent, fmt.Sprint("X-Request-Id: ", sent)).Header.Get("Server-Timing") == "cache;desc=hit"
+	})
 	w.stop(t)
-	if roots := w.named("GET /ipfs/*"); len(roots) != 6 || hex.EncodeToString(roots[5].ParentSpanId) != callerID || attribute(roots[5], "sluice.cache") != "memory" {
+	roots := w.named("GET /ipfs/*")
+	i := slices.IndexFunc(roots, func(s *tracepb.Span) bool { return attribute(s, "sluice.request_id") == fmt.Sprint(sent) })
+	if len(roots) != sent || hex.EncodeToString(roots[i].ParentSpanId) != callerID || attribute(roots[i], "sluice.cache") != "memory" {
 		t.Errorf("got %v", roots)
 	}
-	w.logged(t, `id=express .* waited=0s queued=0s cache=memory trace=`+traceID)
+	w.logged(t, fmt.Sprint(`id=`, sent, ` .* waited=0s queued=0s cache=memory trace=`, traceID))
 }
 
 func TestWhatIsPassedOn(t *testing.T) {
