@@ -54,7 +54,9 @@ func (x *exchange) serveBytes(rep representation, data []byte) error {
 
 func bodyOf(data []byte, from block.Block) body {
 	return body{size: int64(len(data)), whole: piece{bytes: data, from: from}, read: func(r dag.Range) iter.Seq2[piece, error] {
-		return func(yield func(piece, error) bool) { yield(piece{bytes: data[r.From : min(r.To, int64(len(data))-1)+1], from: from}, nil) }
+		return func(yield func(piece, error) bool) {
+			yield(piece{bytes: data[r.From : min(r.To, int64(len(data))-1)+1], from: from}, nil)
+		}
 	}}
 }
 
