@@ -60,7 +60,7 @@ func (x *exchange) readRules(site dag.Selection) ([]redirects.Rule, error) {
 		text.Write(p.bytes)
 	}
 	if text.Len() > redirects.MaxFileSizeInBytes {
-		return nil, statusErrorf(http.StatusInternalServerError, "could not parse _redirects: its size cannot exceed %d bytes", redirects.MaxFileSizeInBytes)
+		return nil, statusErrorf(http.StatusInternalServerError, "could not parse _redirects: redirects file size cannot exceed %d bytes", redirects.MaxFileSizeInBytes)
 	}
 	rules, err := redirects.Parse(transform.NewReader(&text, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
