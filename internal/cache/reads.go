@@ -1,9 +1,12 @@
 package cache
 
 import (
-	"context"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/ipfs/go-cid"
 
 	"github.com/sluice-gateway/sluice/block"
 )
@@ -17,75 +20,147 @@ const (
 	maxReads = 256
 )
 
-// reads bounds the reads of one tier, and notices when it is slow. Read-ahead
-// has turns of its own, so that it does not hold up a reader.
+// A Read asks a tier for one block. Its functions are called from other
+// goroutines, at most once each, and with no lock held.
+type Read struct {
+	CID cid.Cid
+	// Ahead says that no reader waits for it yet.
+	Ahead bool
+	// PassOver is called when this read is late, or when no read at all ends.
+	PassOver func()
+	Done     func(b block.Block, found bool)
+
+	over   atomic.Bool
+	passed bool      // guarded by the lock of its reads, as is the next
+	late   time.Time // set when its turn comes
+}
+
+// Cancel withdraws the read. Done may still be called, if it was about to be.
+func (r *Read) Cancel() { r.over.Store(true) }
+
+func (r *Read) finish(b block.Block, found bool) {
+	if !r.over.Swap(true) {
+		r.Done(b, found)
+	}
+}
+
+// reads carries out the reads of one tier in order, and notices when it is slow.
+// A read that waits has no goroutine and no timer of its own, which for a large
+// file would cost a tenth of the CPU.
 type reads struct {
-	ahead, awaited chan struct{} // a value for each read under way
+	get func(cid.Cid) (block.Block, bool)
+	// grace, if set, is how long a read that was passed over may still answer.
+	grace time.Duration
 
-	mu    sync.Mutex
-	open  int
-	moved time.Time // when a read last ended, or began with no other open
+	mu sync.Mutex
+	// Read-ahead has turns of its own, so that it does not hold up a reader.
+	ahead, awaited queue
+	moved          time.Time // when a read last ended, or began with no other open
+	watch          *time.Timer
+	watching       bool
 }
 
-func newReads(ahead int) *reads {
-	return &reads{ahead: make(chan struct{}, ahead), awaited: make(chan struct{}, maxReads)}
+type queue struct {
+	turns    int
+	patience time.Duration
+	waiting  []*Read
+	running  []*Read
 }
 
-// do returns the result of read, unless ctx ends first. It calls passOver at most
-// once: when this read is late, or when no read at all ends.
-func (r *reads) do(ctx context.Context, ahead bool, passOver func(), read func() (block.Block, bool)) (block.Block, bool) {
-	turns, allowed := r.awaited, patience
-	if ahead {
-		turns, allowed = r.ahead, aheadPatience
+func newReads(get func(cid.Cid) (block.Block, bool), aheadTurns int, grace time.Duration) *reads {
+	return &reads{
+		get: get, grace: grace,
+		ahead: queue{turns: aheadTurns, patience: aheadPatience}, awaited: queue{turns: maxReads, patience: patience},
 	}
-	var b block.Block
-	var late <-chan time.Time
-	found, hung := make(chan bool, 1), time.After(r.untilHung())
-	for turn := turns; ; {
-		select {
-		case turn <- struct{}{}:
-			if turn = nil; hung != nil {
-				late = time.After(allowed)
-			}
-			r.count(1)
-			go func() {
-				var ok bool
-				b, ok = read()
-				r.count(-1)
-				<-turns
-				found <- ok
-			}()
-			continue
-		case ok := <-found:
-			return b, ok
-		case <-ctx.Done():
-			return block.Block{}, false
-		case <-hung:
-			if left := r.untilHung(); left > 0 {
-				hung = time.After(left)
-				continue
-			}
-		case <-late:
+}
+
+func (rs *reads) start(r *Read) {
+	q, now := &rs.awaited, time.Now()
+	if r.Ahead {
+		q = &rs.ahead
+	}
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if rs.idle() {
+		rs.moved = now
+	}
+	if q.waiting = append(q.waiting, r); len(q.running) < q.turns {
+		go rs.work(q, q.next(now))
+	}
+	if left := rs.moved.Add(patience).Sub(now); !rs.watching || left <= 0 {
+		rs.watchIn(left)
+	}
+}
+
+func (rs *reads) idle() bool { return len(rs.ahead.running)+len(rs.awaited.running) == 0 }
+
+// next gives a turn to the first read that is still wanted, if there is one.
+func (q *queue) next(now time.Time) *Read {
+	for len(q.waiting) > 0 {
+		r := q.waiting[0]
+		if q.waiting[0], q.waiting = nil, q.waiting[1:]; !r.over.Load() {
+			r.late, q.running = now.Add(q.patience), append(q.running, r)
+			return r
 		}
-		hung, late = nil, nil
-		passOver()
+	}
+	return nil
+}
+
+// work carries out r, and then whatever waits in its queue.
+func (rs *reads) work(q *queue, r *Read) {
+	for r != nil {
+		b, found := rs.get(r.CID)
+		rs.mu.Lock()
+		i := slices.Index(q.running, r)
+		rs.moved, q.running = time.Now(), slices.Delete(q.running, i, i+1)
+		next := q.next(rs.moved)
+		rs.mu.Unlock()
+		r.finish(b, found)
+		r = next
 	}
 }
 
-func (r *reads) count(change int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.open == 0 || change < 0 {
-		r.moved = time.Now()
+func (rs *reads) watchIn(d time.Duration) {
+	if rs.watching = true; rs.watch == nil {
+		rs.watch = time.AfterFunc(d, rs.passOverSlow)
+	} else {
+		rs.watch.Reset(d)
 	}
-	r.open += change
 }
 
-func (r *reads) untilHung() time.Duration {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.open == 0 {
-		return patience
+func (rs *reads) passOverSlow() {
+	for _, r := range rs.findSlow(time.Now()) {
+		if rs.grace > 0 {
+			time.AfterFunc(rs.grace, func() { r.finish(block.Block{}, false) })
+		}
+		r.PassOver()
 	}
-	return patience - time.Since(r.moved)
+}
+
+// findSlow returns the reads that are to be passed over, and sets when to look
+// again. That is within patience, so no read that starts meanwhile is late sooner.
+func (rs *reads) findSlow(now time.Time) (slow []*Read) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if rs.watching = false; rs.idle() {
+		return nil
+	}
+	again := rs.moved.Add(patience)
+	hung := !again.After(now)
+	for _, q := range []*queue{&rs.ahead, &rs.awaited} {
+		q.waiting = slices.DeleteFunc(q.waiting, func(r *Read) bool { return r.over.Load() })
+		for _, r := range slices.Concat(q.running, q.waiting) {
+			switch begun := !r.late.IsZero(); {
+			case r.passed || r.over.Load():
+			case hung || begun && !r.late.After(now):
+				r.passed, slow = true, append(slow, r)
+			case begun && r.late.Before(again):
+				again = r.late
+			}
+		}
+	}
+	if !hung { // else all have been passed over, and the next to start sets the watch
+		rs.watchIn(again.Sub(now))
+	}
+	return slow
 }

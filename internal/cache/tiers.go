@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"context"
 	"errors"
 	"runtime"
 	"sync/atomic"
@@ -53,11 +52,12 @@ type Tiers struct {
 
 // NewTiers returns the caches as one. Disk and shared may be nil.
 func NewTiers(memory *Memory, disk Local, shared *Shared) *Tiers {
-	return &Tiers{
-		memory: memory, disk: disk, shared: shared,
-		diskReads:   newReads(2 * runtime.GOMAXPROCS(0)), // enough to hash on every core
-		sharedReads: newReads(maxReads),
+	t := &Tiers{memory: memory, disk: disk, shared: shared}
+	if disk != nil {
+		t.diskReads = newReads(disk.Get, 2*runtime.GOMAXPROCS(0), 0) // enough to hash on every core
 	}
+	t.sharedReads = newReads(t.getShared, maxReads, sharedGrace)
+	return t
 }
 
 // Get returns a block that is in memory, which counts as a use in every tier.
@@ -86,28 +86,25 @@ func (t *Tiers) MayHold(bytes int64) bool {
 // Lagging reports whether blocks come faster than the disk takes them.
 func (t *Tiers) Lagging() bool { return t.disk != nil && t.disk.Lagging() }
 
-// Read gets a block from the disk or the shared cache. If the tier turns out to
-// be slow, it calls passOver and goes on waiting: for the disk until ctx ends,
-// since it does have the block, and for the shared cache only briefly.
-func (t *Tiers) Read(ctx context.Context, from Tier, c cid.Cid, ahead bool, passOver func()) (block.Block, bool) {
+// Start begins a read from the disk or the shared cache. One that is passed over
+// goes on: from the disk until it is cancelled, since that does have the block,
+// and from the shared cache only briefly.
+func (t *Tiers) Start(from Tier, r *Read) {
 	if from == OnDisk {
-		return t.diskReads.do(ctx, ahead, passOver, func() (block.Block, bool) { return t.disk.Get(c) })
+		t.diskReads.start(r)
+	} else {
+		t.sharedReads.start(r)
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	soonGiveUp := func() {
-		time.AfterFunc(sharedGrace, cancel)
-		passOver()
+}
+
+func (t *Tiers) getShared(c cid.Cid) (block.Block, bool) {
+	b, err := t.shared.Get(c)
+	if err == nil {
+		t.sharedHits.Add(1)
+	} else if errors.Is(err, block.ErrNotFound) {
+		t.sharedMisses.Add(1)
 	}
-	return t.sharedReads.do(ctx, ahead, soonGiveUp, func() (block.Block, bool) {
-		b, err := t.shared.Get(c)
-		if err == nil {
-			t.sharedHits.Add(1)
-		} else if errors.Is(err, block.ErrNotFound) {
-			t.sharedMisses.Add(1)
-		}
-		return b, err == nil
-	})
+	return b, err == nil
 }
 
 // Put offers a block to the given tier and to all quicker ones. It never waits.
