@@ -9,6 +9,10 @@ import (
 	"github.com/sluice-gateway/sluice/block"
 )
 
+// minNeighbours is the least span for a store: a usual block, and the CIDs of its
+// parts. A cloud charges for each request, and a registry works hard for one.
+const minNeighbours = 260 << 10
+
 // Neighbours returns first, and those of the others that the upstream can bring in
 // the same request, with how many bytes that takes. It asks the upstream nothing.
 // If it returns more than one block, GetMany should follow.
@@ -16,7 +20,13 @@ func (s *Slot) Neighbours(first cid.Cid, others iter.Seq[cid.Cid]) (cids []cid.C
 	if s.store.can.Neighbours == nil {
 		return nil, 0
 	}
-	return s.store.can.Neighbours(first, others, s.store.span())
+	span := s.store.span()
+	if span > 0 {
+		s.store.mu.Lock()
+		span = max(span, min(minNeighbours, s.store.budget.largestSpan()))
+		s.store.mu.Unlock()
+	}
+	return s.store.can.Neighbours(first, others, span)
 }
 
 // GetMany gets what Neighbours has returned, and yields each block once it is
