@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,7 +41,7 @@ var ownClient = contestant{name: "The store's own client"}
 // stores is one cold download from an indexed CAR, as a share of the link, with
 // the adaptive limit and with fixed ones. The servers are SeaweedFS, a stand-in
 // for Google's, docker-registry, sshd, and sshd before Kubo. The store's own
-// client, curl or sftp, reads the CAR and verifies nothing. Where it gets less
+// client, curl, sftp or ssh, reads the same bytes and verifies nothing. Where it gets less
 // than the target, the target is that share of what it gets.
 func stores(s *scene) {
 	const share, mbits, rtt = 80, 500, 50
@@ -50,7 +51,7 @@ func stores(s *scene) {
 	for _, kind := range storeKinds {
 		s.part("stores/"+kind.name, func(s *scene) {
 			at, goal, best := kind.shelve(s, car), float64(share), 0.0
-			if at.client != nil && s.options.peers {
+			if s.options.peers {
 				s.with(ownClient, func(s *scene) {
 					f := s.copyWith(at.client(host(s.tcp("http://"+at.addr, mbits, rtt))), len(car)).share(kind.name, mbits, target{})
 					if s.report(f); f.value < share {
@@ -58,7 +59,7 @@ func stores(s *scene) {
 					}
 				})
 			}
-			for _, who := range s.beside(sluice, limitOf(4), limitOf(16), limitOf(64)) {
+			for _, who := range s.beside(sluice, limitOf(10), limitOf(30), limitOf(100)) {
 				s.with(who, func(s *scene) {
 					url, env := at.upstream(host(s.tcp("http://"+at.addr, mbits, rtt)))
 					if limit, fixed := strings.CutPrefix(who.name, limitedTo); fixed {
@@ -100,8 +101,10 @@ func (s *scene) copyWith(command []string, size int) transfer {
 	ctx, cancel := context.WithTimeout(s.ctx, ownPatience)
 	defer cancel()
 	start := time.Now()
-	if output, err := exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput(); err != nil {
-		check(fmt.Errorf("%w: %s", err, output))
+	cmd, complaint := exec.CommandContext(ctx, command[0], command[1:]...), new(strings.Builder)
+	cmd.Stderr = complaint
+	if err := cmd.Run(); err != nil {
+		check(fmt.Errorf("%w: %s", err, complaint))
 	}
 	return transfer{answer: answer{took: time.Since(start), bytes: int64(size)}}
 }
@@ -174,12 +177,19 @@ func onSSHHost(s *scene, car []byte) shelved {
 		sshd.Addr,
 		func(via string) (string, []string) { return sshd.Upstream("sftp", via, path), nil },
 		func(via string) []string {
-			name, port, _ := net.SplitHostPort(via)
-			return []string{
-				"sftp", "-q", "-F", "none", "-P", port, "-i", sshd.KeyFile, "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes",
-				"-o", "UserKnownHostsFile=" + sshd.KnownHosts, "-o", "UpdateHostKeys=no", sshd.User + "@" + name + ":" + path, path + ".copy",
-			}
+			login, options := loginTo(sshd, via)
+			return slices.Concat([]string{"sftp"}, options, []string{login + ":" + path, path + ".copy"})
 		},
+	}
+}
+
+// loginTo returns what OpenSSH's clients need to reach sshd, and no other host.
+func loginTo(sshd *servers.SSHD, via string) (login string, options []string) {
+	name, port, _ := net.SplitHostPort(via)
+	sshd.Upstream("ssh", via, "") // which makes the host known by this address
+	return sshd.User + "@" + name, []string{
+		"-q", "-F", "none", "-o", "Port=" + port, "-i", sshd.KeyFile, "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes",
+		"-o", "UserKnownHostsFile=" + sshd.KnownHosts, "-o", "UpdateHostKeys=no",
 	}
 }
 
@@ -193,7 +203,14 @@ func behindTunnel(s *scene, car []byte) shelved {
 	s.later(kubo.Close)
 	_, err = kubo.Run("dag", "import", "--pin-roots=false", path)
 	check(err)
-	return shelved{addr: sshd.Addr, upstream: func(via string) (string, []string) {
-		return sshd.Upstream("ssh", via, "/"+kubo.Addr), nil
-	}}
+	roots, err := reader.Roots()
+	check(err)
+	return shelved{
+		sshd.Addr,
+		func(via string) (string, []string) { return sshd.Upstream("ssh", via, "/"+kubo.Addr), nil },
+		func(via string) []string {
+			login, options := loginTo(sshd, via)
+			return slices.Concat([]string{"ssh"}, options, []string{login, "curl -q -fsS --noproxy '*' " + kubo.URL + "/ipfs/" + roots[0].String()})
+		},
+	}
 }
