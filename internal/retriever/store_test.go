@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
+	"math"
 	"slices"
 	"sync"
 	"syscall"
@@ -27,6 +29,7 @@ type store struct {
 	delay    time.Duration
 	workers  int // that take the delay for each request; as many as needed if 0
 	cars     bool
+	together int              // how many blocks it brings as neighbours, if it offers no CARs
 	search   time.Duration    // how long it looks for what it lacks
 	findable *testbed.Content // what it then finds
 	fault    func(request) fault
@@ -80,8 +83,20 @@ func (s *store) Abilities() upstream.Abilities {
 	can := upstream.Abilities{MaySearch: func(heldOnly bool) bool { return !heldOnly && s.search > 0 }}
 	if s.cars {
 		can.Stream, can.OffersCARs = s.stream, func() bool { return true }
+	} else if s.together > 0 {
+		can.Neighbours, can.GetMany = s.neighbours, s.getMany
 	}
 	return can
+}
+
+func (s *store) neighbours(first cid.Cid, others iter.Seq[cid.Cid], _ int64) (cids []cid.Cid, size int64) {
+	cids = []cid.Cid{first}
+	for c := range others {
+		if data, held := s.content.Block(c); held && len(cids) < s.together {
+			cids, size = append(cids, c), size+int64(len(data))
+		}
+	}
+	return cids, size
 }
 
 func (s *store) Stat(ctx context.Context, c cid.Cid) error {
@@ -102,7 +117,21 @@ func (s *store) stream(ctx context.Context, car upstream.CAR, yield func(block.B
 	if err != nil {
 		return err
 	}
-	blocks := from.Select(car.Root, car.Path, car.Scope, car.Bytes)
+	return s.sendAll(ctx, from, from.Select(car.Root, car.Path, car.Scope, car.Bytes), spoiled, car.Limit, yield)
+}
+
+func (s *store) getMany(ctx context.Context, cids []cid.Cid, yield func(block.Block) bool) error {
+	from, spoiled, err := s.answer(ctx, request{cid: cids[0]})
+	if err != nil {
+		return err
+	}
+	if from != s.content { // it has found only that one
+		cids = cids[:1]
+	}
+	return s.sendAll(ctx, from, cids, spoiled, math.MaxInt64, yield)
+}
+
+func (s *store) sendAll(ctx context.Context, from *testbed.Content, blocks []cid.Cid, spoiled fault, limit int64, yield func(block.Block) bool) error {
 	for i, c := range blocks {
 		f := none
 		if i == len(blocks)/2 {
@@ -112,7 +141,7 @@ func (s *store) stream(ctx context.Context, car upstream.CAR, yield func(block.B
 			return nil
 		}
 		b, err := s.send(ctx, from, c, f)
-		if car.Limit -= int64(len(b.Data())); err != nil || car.Limit < 0 || !yield(b) {
+		if limit -= int64(len(b.Data())); err != nil || limit < 0 || !yield(b) {
 			return err
 		}
 	}

@@ -73,9 +73,10 @@ func (b Bucket) List(ctx context.Context, service Objects, found func(File) bool
 				return nil
 			}
 		}
-		if next == "" {
+		switch next {
+		case "":
 			return nil
-		} else if next == token {
+		case token:
 			return errors.New("the listing repeats a page")
 		}
 		token = next
