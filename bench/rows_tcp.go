@@ -85,7 +85,7 @@ func provider(s *scene) {
 				} else {
 					t = s.downloadWithin(s.start(url), file, patience)
 				}
-				s.report(t.over(w.Connections()).share(c.route.String(), float64(c.mbits), atLeast(c.share)))
+				s.report(t.over(w.Connections()).share(c.String(), float64(c.mbits), atLeast(c.share)))
 			})
 		})
 	}

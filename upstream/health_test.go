@@ -196,7 +196,7 @@ func TestANoToSomeCIDsIsAMissAndNoIllHealth(t *testing.T) {
 
 func TestAnUnknownIPNSKeyIsAMissThoughKuboSays500(t *testing.T) {
 	for said, miss := range map[string]bool{"failed to get record: routing: not found": true, "out of disk": false} {
-		store := storeAt(t, serve(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, said, 500) }).URL)
+		store := storeAt(t, serve(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, said, http.StatusInternalServerError) }).URL)
 		if _, err := store.Abilities().Record(t.Context(), "k51"); err == nil || errors.Is(err, block.ErrNotFound) != miss {
 			t.Errorf("%q: got %v", said, err)
 		}

@@ -16,8 +16,9 @@ const ms = time.Millisecond
 
 var epoch = time.Unix(1e9, 0)
 
-func several(n int, client string, work dag.Work) []admission.Response {
-	return slices.Repeat([]admission.Response{{Client: client, Work: work}}, n)
+// several returns so many responses of 40 blocks.
+func several(n int, client string) []admission.Response {
+	return slices.Repeat([]admission.Response{{Client: client, Work: 40}}, n)
 }
 
 // desk is an upstream that does 300 blocks a second, with the given responses waiting.
@@ -35,7 +36,7 @@ func flood(g *admission.Gate, r admission.Response, load admission.Load) time.Du
 }
 
 func TestABurstPassesUntilItHasLasted(t *testing.T) {
-	crowded := desk(several(60, "a", 40))
+	crowded := desk(several(60, "a"))
 	slow, starting := crowded, crowded
 	slow.Latency = time.Second
 	starting.Latency, starting.Starting = time.Second, true
@@ -43,11 +44,11 @@ func TestABurstPassesUntilItHasLasted(t *testing.T) {
 		load admission.Load
 		want time.Duration
 	}{
-		"with room":         {desk(several(5, "a", 40)), time.Minute},
+		"with room":         {desk(several(5, "a")), time.Minute},
 		"without":           {crowded, 430 * ms},
 		"a slow upstream":   {slow, 2030 * ms},
 		"from a cold start": {starting, 8030 * ms},
-		"too large a burst": {desk(several(400, "a", 40)), 0},
+		"too large a burst": {desk(several(400, "a")), 0},
 	} {
 		if got := flood(&admission.Gate{}, admission.Response{Client: "a", Work: 40}, c.load); got != c.want {
 			t.Errorf("%s: refused after %v, want %v", name, got, c.want)
@@ -57,7 +58,7 @@ func TestABurstPassesUntilItHasLasted(t *testing.T) {
 
 func TestAnOverloadIsOfOneClientAndOneSize(t *testing.T) {
 	var g admission.Gate
-	load := desk(several(60, "heavy", 40))
+	load := desk(several(60, "heavy"))
 	now := epoch.Add(flood(&g, admission.Response{Client: "heavy", Work: 40}, load))
 	for r, want := range map[admission.Response]bool{
 		{Client: "heavy", Work: 40}:   false,
@@ -76,7 +77,7 @@ func TestAnOverloadIsOfOneClientAndOneSize(t *testing.T) {
 
 func TestARequestOfUnknownSizeIsTakenToBeLikeMost(t *testing.T) {
 	var g admission.Gate
-	load := desk(several(60, "a", 40))
+	load := desk(several(60, "a"))
 	now := epoch.Add(flood(&g, load.Rivals[0], load))
 	guess := func(sizes ...dag.Work) time.Duration {
 		for _, work := range sizes {

@@ -48,11 +48,12 @@ type backend struct {
 
 func openBackend(cfg config.Config, opts Options, c *closers) (*backend, error) {
 	log, m := opts.Log, opts.Metrics
+	o := newObserver(cfg, log, m)
 	b := &backend{
-		cfg: cfg, observer: newObserver(cfg, log, m), closers: c,
+		cfg: cfg, observer: o, closers: c,
 		budget: dag.NewBudget(cfg.ReadaheadMemory), memory: cache.NewMemory(cfg.Cache.Memory),
 	}
-	b.onClose(b.observer.close)
+	b.onClose(o.close)
 	b.onClose(func(context.Context) { b.memory.Close() })
 	disk, err := b.openDisk()
 	if err != nil {
