@@ -2,11 +2,13 @@ package main
 
 import (
 	"archive/tar"
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -145,15 +147,19 @@ func (k *stock) listing(count int) item {
 	}
 	root := k.Shard(entries, 256)
 	return item{root: root, path: "/ipfs/" + root.CID.String() + "/", verify: func(body io.Reader) error {
-		page, err := io.ReadAll(body)
-		named := map[string]bool{}
-		for _, name := range regexp.MustCompile(`entry-\d{6}`).FindAll(page, -1) {
-			named[string(name)] = true
+		// This is timed with the answer, so it must cost next to nothing for each entry.
+		named, rows := make([]bool, count), bufio.NewScanner(body)
+		for rows.Scan() {
+			if _, name, ok := bytes.Cut(rows.Bytes(), []byte(">entry-")); ok && len(name) >= 6 {
+				if i, err := strconv.ParseUint(string(name[:6]), 10, 0); err == nil && int(i) < count {
+					named[i] = true
+				}
+			}
 		}
-		if err == nil && len(named) != count {
+		if rows.Err() == nil && slices.Contains(named, false) {
 			return errWrong
 		}
-		return err
+		return rows.Err()
 	}}
 }
 

@@ -61,7 +61,9 @@ func (s *scene) wrk(url string, flags ...string) (count, rate float64) {
 
 // growth measures each size in a new process, with no link. Linear is taken as at
 // most 1.2 times the time for each block, since ten times the entries are up to
-// thirty times the blocks. Flat is at most 1.5 times the peak resident memory.
+// thirty times the blocks. Where they are fewer than ten times, each block holds
+// more entries, and the time is that for each entry. Flat is at most 1.5 times
+// the peak resident memory.
 // GATEWAY_CACHE_MEMORY is 1MiB and GATEWAY_READAHEAD_MEMORY 4MiB, which the smaller
 // size fills too, so that what is still filling does not pass for growth. Each
 // connection gets its own file of 256 KiB.
@@ -89,8 +91,11 @@ func growth(s *scene) {
 				seconds[i], memory[i], blocks[i] = all.seconds(), v.peakMiB(), k.Len()
 			}
 			what := fmt.Sprintf(c.what, c.size) + ", tenfold: "
-			each := func(i int) float64 { return seconds[i] / float64(blocks[i]) }
-			s.report(figure{what: what + "time for each block", value: each(1) / each(0), unit: "×", target: atMost(1.2),
+			work, each := float64(blocks[1])/float64(blocks[0]), "block"
+			if work < 9 { // which leaves room for a file's inner nodes
+				work, each = 10, "entry"
+			}
+			s.report(figure{what: what + "time for each " + each, value: seconds[1] / seconds[0] / work, unit: "×", target: atMost(1.2),
 				note: fmt.Sprintf("%.2f s for %d blocks, then %.2f s for %d", seconds[0], blocks[0], seconds[1], blocks[1])})
 			s.report(figure{what: what + "memory", value: memory[1] / memory[0], unit: "×", target: c.memory,
 				note: fmt.Sprintf("%.0f MiB, then %.0f MiB", memory[0], memory[1])})

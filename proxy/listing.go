@@ -10,6 +10,7 @@ import (
 	"iter"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -83,18 +84,28 @@ func (x *exchange) serveListing(dir *dag.Target) error {
 // writeRow writes one entry by hand, since a template takes ten times as long.
 func (a address) writeRow(w *bufio.Writer, base string, entry dag.Link) error {
 	id := entry.CID.String()
-	link := `href="https://cid.ipfs.tech/#` + id + `" target="_blank" rel="noreferrer noopener"`
+	row := appendAll(w.AvailableBuffer(), `<tr><td><a href="`, base, html.EscapeString(url.PathEscape(entry.Name)), `">`,
+		html.EscapeString(strings.ToValidUTF8(entry.Name, "\uFFFD")), `</a><td><a class="ipfs-hash" translate="no" href="`)
 	if origin, ok := a.gatewayOrigin(); ok {
-		link = `href="` + origin + `/ipfs/` + id + `?filename=` + url.QueryEscape(filenameValue(entry.Name)) + `"`
+		row = appendAll(row, origin, "/ipfs/", id, "?filename=", url.QueryEscape(filenameValue(entry.Name)), `">`)
+	} else {
+		row = appendAll(row, "https://cid.ipfs.tech/#", id, `" target="_blank" rel="noreferrer noopener">`)
 	}
-	short := id
 	if len(id) > 16 {
-		short = id[:8] + "…" + id[len(id)-6:]
+		row = appendAll(row, id[:8], "…", id[len(id)-6:])
+	} else {
+		row = append(row, id...)
 	}
-	_, err := fmt.Fprintf(w, `<tr><td><a href="%s%s">%s</a><td><a class="ipfs-hash" translate="no" %s>%s</a><td%s title="%d bytes">%s`+"\n",
-		base, html.EscapeString(url.PathEscape(entry.Name)), html.EscapeString(strings.ToValidUTF8(entry.Name, "\uFFFD")),
-		link, short, kindClass(entry), entry.Size, humanize.IBytes(uint64(entry.Size)))
+	row = strconv.AppendInt(appendAll(row, "</a><td", kindClass(entry), ` title="`), entry.Size, 10)
+	_, err := w.Write(appendAll(row, ` bytes">`, humanize.IBytes(uint64(entry.Size)), "\n"))
 	return err
+}
+
+func appendAll(text []byte, parts ...string) []byte {
+	for _, part := range parts {
+		text = append(text, part...)
+	}
+	return text
 }
 
 // kindClass chooses a row's icon. Only dag-pb can be a directory, and there the

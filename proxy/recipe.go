@@ -80,7 +80,7 @@ func (r *recipe) setHeader(header http.Header) (ok bool) {
 	add := func(name string) {
 		for _, value := range header[name] {
 			ok = ok && !strings.ContainsAny(value, "\r\n")
-			text = append(append(append(append(text, name...), ": "...), value...), "\r\n"...)
+			text = appendAll(text, name, ": ", value, "\r\n")
 		}
 	}
 	for _, name := range commonHeaders {
