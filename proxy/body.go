@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/ipfs/go-cid"
+
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/server"
@@ -19,7 +21,9 @@ import (
 type body struct {
 	size int64
 	read func(dag.Range) iter.Seq2[piece, error]
-	// peek returns what is at hand of a file's start. Other bodies have none.
+	// file is the body's CID, and peek returns what is at hand of its start.
+	// Bodies that are no files have neither.
+	file cid.Cid
 	peek func() []byte
 	// whole is all of it, if that lies in one block.
 	whole piece
@@ -27,7 +31,7 @@ type body struct {
 
 // mediaType completes the type that a file's name gave. Start is as much of the
 // file's beginning as the response has read.
-func (b body) mediaType(named string, start []byte) string {
+func (h *Handler) mediaType(b body, named string, start []byte) string {
 	if b.peek == nil || !dependsOnStart(named) {
 		return named
 	}
@@ -35,6 +39,9 @@ func (b body) mediaType(named string, start []byte) string {
 		if cached := b.peek(); len(cached) > len(start) {
 			start = cached
 		}
+	}
+	if named == "" && int64(len(start)) == min(b.size, sniffLength) {
+		return h.guesses.of(b.file, start, b.size)
 	}
 	return fileType(named, start, b.size)
 }
@@ -86,7 +93,7 @@ func (x *exchange) serveBody(rep representation, b body) error {
 // the range begins there.
 func (x *exchange) serveRange(status int, rep representation, b body, r dag.Range) error {
 	begin := func(start []byte) {
-		rep.contentType = b.mediaType(rep.contentType, start)
+		rep.contentType = x.mediaType(b, rep.contentType, start)
 		x.describe(rep)
 		x.w.Header().Set("Content-Length", strconv.FormatInt(length(r), 10))
 		if status == http.StatusPartialContent {
@@ -172,7 +179,7 @@ func (x *exchange) writePieces(pieces []piece) error {
 }
 
 func (x *exchange) serveMultipart(rep representation, b body, ranges []dag.Range) error {
-	boundary, partType := rand.Text(), b.mediaType(rep.contentType, nil)
+	boundary, partType := rand.Text(), x.mediaType(b, rep.contentType, nil)
 	heads, tail := make([]string, len(ranges)), "\r\n--"+boundary+"--\r\n"
 	total := int64(len(tail))
 	for i, r := range ranges {

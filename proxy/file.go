@@ -52,10 +52,10 @@ func (x *exchange) fileBody(t *dag.Target) body {
 	peek := func() []byte { return x.reader.Peek(t.Visit, sniffLength) }
 	if n := t.Node; n.NumLinks() == 0 && n.Flaw() == nil { // as most files are: there is nothing to walk
 		b := bodyOf(n.Data, t.Block)
-		b.peek = peek
+		b.file, b.peek = t.CID, peek
 		return b
 	}
-	return body{size: t.Node.Size, peek: peek, read: func(r dag.Range) iter.Seq2[piece, error] {
+	return body{size: t.Node.Size, file: t.CID, peek: peek, read: func(r dag.Range) iter.Seq2[piece, error] {
 		return func(yield func(piece, error) bool) {
 			if t.Node.Size == 0 {
 				r = dag.Whole

@@ -36,3 +36,16 @@ func TestARecipeNeedsNoMoreMemoryThanOneBlock(t *testing.T) {
 		t.Error("want a recipe of two halves of the largest block, and none of three")
 	}
 }
+
+func TestAFileNeverGetsTheGuessOfAnotherInItsSlot(t *testing.T) {
+	var g guesses
+	other := &guess{cid.NewCidV1(cid.Raw, []byte{0, 0}), "image/png"}
+	for i := range g {
+		g[i].Store(other)
+	}
+	data := []byte(`{"a":1}`)
+	file := testbed.NewContent().Put(cid.Raw, data)
+	if first, again := g.of(file, data, 7), g.of(file, nil, 7); first != "application/json" || again != first {
+		t.Errorf("got %s, and then %s", first, again)
+	}
+}

@@ -53,10 +53,11 @@ type Options struct {
 
 // A Handler serves the gateway API.
 type Handler struct {
-	opts   Options
-	router chi.Router
-	hot    hotTable
-	broken *ratelog.Logger
+	opts    Options
+	router  chi.Router
+	hot     hotTable
+	guesses guesses
+	broken  *ratelog.Logger
 }
 
 // New returns a Handler.

@@ -9,7 +9,7 @@ import (
 )
 
 // Most of what a small cached answer costs in net/http is net/http: header
-// maps, a context, a goroutine that watches the connection, and a second write.
+// maps, a context, and a goroutine that watches the connection.
 // The express lane has none of these. It takes only the plainest requests, and
 // gives the connection back, bytes and all, at the first that is not.
 
