@@ -96,6 +96,10 @@ type State struct {
 	// Starting is true until an adaptive limit has first met the other side's
 	// capacity, or its own ceiling. Until then, demand makes it climb.
 	Starting bool
+	// PathBytes is how many bytes may be in flight on a path that Connected has
+	// shown to be long. It is 0 for any other, and while the wait for answers is
+	// mostly the server's.
+	PathBytes int64
 }
 
 // State returns the limit, its use and its grounds.
@@ -107,6 +111,9 @@ func (l *Limiter) State() State {
 		s.Throughput = l.model.throughput().requests
 		s.Starting = l.model.phase == starting
 		s.BaseLatency = time.Duration(l.model.base.latency * float64(time.Second))
+	}
+	if b := l.path.buffer; b.guards() {
+		s.PathBytes = int64(b.bound)
 	}
 	return s
 }
@@ -139,18 +146,25 @@ func (l *Limiter) tryAcquire(now time.Time, size int64) *Permit {
 		if l.path.tight() {
 			free = 0
 		}
-		p.halvings, p.window = m.halvings, m.enlist(now, free)
+		p.halvings, p.window, p.last = m.halvings, m.enlist(now, free), free == 0
 	}
 	return p
 }
 
 // adapt tells the model of a finished request, and follows it.
 func (l *Limiter) adapt(now time.Time, r report) {
-	m, window := l.model, l.model.window
+	m, window, probed := l.model, l.model.window, l.model.phase == probing
 	to, reason := m.observe(now, l.limit, r, amount{float64(l.inFlight), l.path.bytes})
 	if m.window != window && len(m.history) > 0 {
 		l.path.resize(m.room(to), m.latest().size)
 	}
+	if probed && m.phase != probing && l.path.buffer != nil {
+		l.path.buffer.renew()
+	}
+	l.move(to, reason)
+}
+
+func (l *Limiter) move(to int, reason Reason) {
 	if to != l.limit {
 		change := Change{From: l.limit, To: to, Reason: reason}
 		l.limit = to

@@ -53,12 +53,14 @@ type model struct {
 	peak    int       // highest limit confirmed since the last probe
 	began   time.Time // when the limit was first reached
 	lucky   bool      // whether the base rests on the short first window alone
+	first   int       // the limit that it started from
+	buffer  *buffer   // of the path, if that is long
 	prober
 	strain
 }
 
 func newModel(ceiling int) *model {
-	return &model{ceiling: ceiling, window: newWindow(shortWindow, 0)}
+	return &model{ceiling: ceiling, first: initialLimit, window: newWindow(shortWindow, 0)}
 }
 
 // enlist returns the window that measures a request, given how many slots it
@@ -145,15 +147,21 @@ func (m *model) start(limit int, s sample) (int, Reason) {
 		growth = leap
 	}
 	queued := m.base.latency > 0 && m.rise(s) > slower || 2*w.abandoned > w.back
+	// Where a buffer guards the path, answers that begin promptly are enough: the
+	// rest of their time is that of new connections.
+	full := m.buffer.guards() && m.buffer.full
+	if m.buffer.guards() && s.wait < slower*cmp.Or(m.base.wait, w.quickest) {
+		growth, queued = leap, 2*w.abandoned > w.back
+	}
 	m.remember(s)
-	if !queued && limit < m.ceiling {
+	if !queued && !full && limit < m.ceiling {
 		return min(max(growth*w.fullest, limit), m.ceiling), Startup
 	}
 	// If so little queued, the first window may have too. On a shared link the
 	// first can be lucky, and a limiter that then kept out of this probe would
 	// spoil it for the others. Answers that still begin promptly were slowed by
 	// their own connections, not by a queue.
-	if queued && limit <= leap*initialLimit && !m.prompt(s) {
+	if queued && !full && limit <= max(leap*initialLimit, gain*m.first) && !m.prompt(s) {
 		m.probeEarly(m.began)
 	}
 	m.phase = cruising

@@ -27,29 +27,46 @@ func (a amount) times(f float64) amount { return amount{a.requests * f, a.bytes 
 
 // A path holds the bytes in flight to their bound.
 type path struct {
-	room    float64 // the bound; 0 while there is none
+	room    float64 // the model's bound; 0 while there is none
 	usual   float64 // size of the answers that fill it
 	bytes   float64 // in flight
 	charged float64 // the part of them that counts against room
+
+	buffer *buffer // nil unless the path is known to be long
+	train  train
+	warm   float64 // the bytes in flight that the buffer goes by
+}
+
+// bound returns the tighter of the model's and the buffer's, or 0 for none.
+func (p *path) bound() float64 {
+	if !p.buffer.guards() {
+		return p.room
+	}
+	if p.room == 0 {
+		return p.buffer.bound
+	}
+	return min(p.buffer.bound, max(p.room, p.buffer.spare))
 }
 
 // charge returns what a request counts for. One that is far larger than usual
 // takes only half the room, or it would have the path to itself.
 func (p *path) charge(size float64) float64 {
-	if p.room == 0 {
+	room := p.bound()
+	if room == 0 {
 		return size
 	}
-	return min(size, math.Ceil(max(p.room/2, p.usual)))
+	return min(size, math.Ceil(max(room/2, p.usual)))
 }
 
 // admits reports whether a request may start. One that is well below an even
 // share of the room always may: all such together cannot fill it.
 func (p *path) admits(size float64, limit int) bool {
-	return p.room == 0 || p.charged < p.room || 2*size*float64(limit) < p.room
+	room := p.bound()
+	return room == 0 || p.charged < room || 2*size*float64(limit) < room
 }
 
 // tight reports whether the path has no room for another usual answer.
-func (p *path) tight() bool { return p.room > 0 && p.charged+p.usual > p.room }
+func (p *path) tight() bool { return p.bound() > 0 && p.charged+p.usual > p.bound() }
 
 // resize sets the bound, given the size of the answers that it was measured
 // with. Small ones show only that the path holds at least that much.

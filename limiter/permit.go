@@ -20,6 +20,9 @@ type Permit struct {
 	window          *window // the window that measures this request, if one does
 	halvings        int     // how often the limit had been halved before it
 
+	last            bool // whether it took the last room
+	connected       bool
+	warm            bool // whether its wait shows the queue on the path
 	begun, released bool
 }
 
@@ -56,6 +59,9 @@ func (p *Permit) Begin(now time.Time) {
 func (p *Permit) Answered(now time.Time) {
 	p.limiter.mu.Lock()
 	defer p.limiter.mu.Unlock()
+	if p.answered.IsZero() && !p.released {
+		p.limiter.sound(now, p)
+	}
 	p.answered = now
 }
 
@@ -92,6 +98,7 @@ func (p *Permit) Release(now time.Time, outcome Outcome) {
 	l.ended.all++
 	if outcome == Succeeded {
 		l.ended.good = l.ended.good.plus(amount{1, p.size})
+		l.arrived(now, p)
 	}
 	if l.model != nil {
 		l.adapt(now, p.report(now, outcome))
@@ -113,7 +120,9 @@ func (p *Permit) startClock(now time.Time, underWay int) {
 func (p *Permit) resize(size float64) {
 	path := &p.limiter.path
 	charge := path.charge(size)
-	path.bytes += size - p.size
+	if path.bytes += size - p.size; p.warm {
+		path.warm += size - p.size
+	}
 	path.charged += charge - p.charge
 	p.size, p.charge = size, charge
 }

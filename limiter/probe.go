@@ -21,6 +21,9 @@ const (
 	// together.
 	probeEvery = 30 * time.Second
 	probeSoon  = 2 * time.Second // the same, for a first probe that is needed early
+	// stillFresh is how long start-up's own measurements spare a path a regular probe,
+	// if it has a buffer. That keeps its queue too short to spoil the probes of others.
+	stillFresh = 10 * time.Second
 	// probeRarity is the fewest waits for an answer between such probes, which
 	// keeps them cheap where that takes seconds. It leaves out the body, or a
 	// limiter would stay away just when a crowded link has spoilt its base.
@@ -64,6 +67,9 @@ func (m *model) probeOnTime(now time.Time, limit int, inFlight amount) bool {
 	}
 	m.probeAt = now.Truncate(every).Add(every)
 	if m.phase == starting || len(m.history) == 0 {
+		return false
+	}
+	if m.buffer.guards() && !inDoubt && now.Sub(m.began) < stillFresh {
 		return false
 	}
 	if 2*inFlight.requests < float64(limit) && inFlight.bytes <= m.pipe().bytes {

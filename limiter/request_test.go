@@ -48,15 +48,25 @@ func (r *request) connect() {
 	switch last := len(r.spare) - 1; {
 	case r.tcp && last >= 0:
 		r.conn, r.spare = r.spare[last], r.spare[:last]
-		r.send()
+		r.connected(true)
 	case r.tcp:
 		r.conn.window = 10 * packet
 		fallthrough
 	case r.reconnect:
-		r.after(r.rtt, r.send)
+		r.after(r.rtt, func() { r.connected(false) })
 	default:
-		r.send()
+		r.connected(true)
 	}
+}
+
+func (r *request) connected(reused bool) {
+	if r.told {
+		if delay := r.permit.Connected(r.clock(), r.rtt, reused); delay > 0 {
+			r.after(delay, r.send)
+			return
+		}
+	}
+	r.send()
 }
 
 func (r *request) send() {
@@ -77,6 +87,9 @@ func (r *request) send() {
 		return
 	case luck < r.slow:
 		trip += 2 * time.Second
+	}
+	if r.moody > 0 {
+		trip += time.Duration(r.random.Int64N(int64(r.moody)))
 	}
 	r.open++
 	if r.patience > 0 {
@@ -111,6 +124,9 @@ func (r *request) serve() time.Duration {
 func (r *request) answer(done func()) {
 	n, from := min(r.size-r.got, r.conn.window), r.now
 	overflows := r.linkFree-r.now > r.rtt // a buffer holds a round trip's worth
+	if r.flights++; overflows {
+		r.overflowed++
+	}
 	r.cross(n, func() {
 		if r.tcp {
 			r.conn.acknowledged(n, overflows || r.random.Float64() > math.Pow(1-r.loss, float64(n)/packet))

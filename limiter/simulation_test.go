@@ -13,6 +13,7 @@ import (
 type situation struct {
 	name     string
 	at       func(time.Duration) conditions
+	told     bool          // whether they hear of their connections
 	limiters int           // that share the link; 1 if unset
 	length   time.Duration // 2 min if unset
 	fixed    int           // the best fixed limit; 256 if unset, since goodput seldom falls as it rises
@@ -87,7 +88,7 @@ var situations = []situation{
 }
 
 func (s situation) world(seed uint64, newLimiter func() *limiter.Limiter) *world {
-	w := &world{at: s.at, random: rand.New(rand.NewPCG(seed, 2))}
+	w := &world{at: s.at, told: s.told, random: rand.New(rand.NewPCG(seed, 2))}
 	for range cmp.Or(s.limiters, 1) {
 		w.limiters = append(w.limiters, newLimiter())
 	}
@@ -107,6 +108,10 @@ func (s situation) run(newLimiter func() *limiter.Limiter) *world {
 
 // Run with -v to see the figures of docs/limiter.md.
 func TestAdaptiveLimitKeepsUpWithTheBestFixedOne(t *testing.T) {
+	keepUp(t, situations)
+}
+
+func keepUp(t *testing.T, situations []situation) {
 	for _, s := range situations {
 		t.Run(s.name, func(t *testing.T) {
 			best := s.run(func() *limiter.Limiter { return limiter.NewFixed(cmp.Or(s.fixed, 256)) }).bytes

@@ -118,6 +118,7 @@ func TestSlowStartAndLossAreNotTakenForStrain(t *testing.T) {
 		t.Run(fmt.Sprintf("%v Mbit, %v, %v%% loss", c.rate/mbit, c.rtt, 100*c.loss), func(t *testing.T) {
 			c.tcp, c.sizes = true, []int{256 * kib}
 			w, changes := begin(steady(c))
+			w.told = true
 			early := w.run(2500 * ms).highest
 			bytes := w.bytes
 			cold := float64(bytes+w.run(8*time.Second).bytes) / c.rate / 8

@@ -24,6 +24,7 @@ type conditions struct {
 	loss float64 // share of packets, with tcp
 
 	work      time.Duration // that the server spends on a request
+	moody     time.Duration // and up to this much more, at random
 	workers   int           // that share it; any number if unset
 	failing   float64       // share of requests
 	missing   float64
@@ -42,6 +43,7 @@ type conditions struct {
 type world struct {
 	at       func(time.Duration) conditions
 	limiters []*limiter.Limiter
+	told     bool // whether they hear of connections and their round trip
 	random   *rand.Rand
 	now      time.Duration
 	events   events
@@ -58,6 +60,7 @@ type world struct {
 
 type result struct {
 	bytes, sent, refused int
+	flights, overflowed  int             // of packets, and those that met a full buffer
 	answers, highest     int             // good answers, and the highest limit
 	times                                // of good answers
 	large                times           // of those above 1 KiB
