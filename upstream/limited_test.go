@@ -170,7 +170,16 @@ func TestASpanIsAQuarterOfWhatTheLinkHolds(t *testing.T) {
 		now := start.Add(time.Duration(i+1) * 10 * time.Millisecond)
 		p.arrived(100_000, start.Add(time.Duration(max(i-9, 0))*10*time.Millisecond), now)
 	}
-	if span := p.span(); span < 249_000 || span > 251_000 {
+	if span := p.span(0); span < 249_000 || span > 251_000 {
 		t.Errorf("a span of %d bytes at 10 MB/s and 100 ms", span)
+	}
+}
+
+func TestALongPathIsCutIntoManySpans(t *testing.T) {
+	var p pace
+	for pathBytes, want := range map[int64]int64{0: blindSpan, 1 << 20: minPathPart, 24 << 20: 256 << 10, 1 << 30: maxPathPart} {
+		if got := p.span(pathBytes); got != want {
+			t.Errorf("a span of %d on a path of %d, want %d", got, pathBytes, want)
+		}
 	}
 }

@@ -85,7 +85,7 @@ func (s *LimitedStore) span() int64 {
 	if s.budget.spacing() > 0 || time.Since(s.paused) < rationedFor {
 		return min(scarceSpan, s.budget.largestSpan())
 	}
-	return max(min(s.pace.span(), s.budget.largestSpan()), 1)
+	return max(min(s.pace.span(s.limiter.State().PathBytes), s.budget.largestSpan()), 1)
 }
 
 // Stream asks for a CAR, and yields each of its blocks once it is verified,
@@ -149,7 +149,16 @@ func (s *Slot) begin(ctx context.Context) context.Context {
 		s.overdue = time.AfterFunc(max(searchAfter, 4*store.pace.latency), s.checkOverdue)
 	}
 	ctx = context.WithValue(ctx, slotKey{}, s)
-	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: s.connected, GotFirstResponseByte: s.answered})
+	gotConn := func(info httptrace.GotConnInfo) {
+		if delay := s.connected(info); delay > 0 {
+			select {
+			case <-time.After(delay):
+			case <-ctx.Done():
+			}
+		}
+		s.sending()
+	}
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: gotConn, GotFirstResponseByte: s.answered})
 }
 
 type slotKey struct{}
@@ -169,7 +178,17 @@ func (s *Slot) expect(size int64) {
 	}
 }
 
-func (s *Slot) connected(httptrace.GotConnInfo) {
+// connected returns how long the limiter wants the request held back.
+func (s *Slot) connected(info httptrace.GotConnInfo) time.Duration {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	if s.store.pace.connected(conns.Distance(info.Conn), info.Reused); s.permit == nil {
+		return 0
+	}
+	return s.permit.Connected(time.Now(), s.store.pace.distance, info.Reused)
+}
+
+func (s *Slot) sending() {
 	now := time.Now()
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
@@ -204,6 +223,7 @@ func (s *Slot) arrived(b block.Block, timed bool) {
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
 	s.silence.Reset(s.store.opts.Timeout)
+	s.store.pace.delivered = true
 	if timed && !s.heard.IsZero() {
 		s.store.pace.arrived(len(b.Data()), s.heard, now)
 		s.heard = now

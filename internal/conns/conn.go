@@ -54,11 +54,29 @@ func (c *conn) explain(err error) error {
 	return err
 }
 
+// A tcpState is what the kernel knows of a connection.
+type tcpState struct {
+	roundTrip time.Duration
+	// retransmitting says that TCP's own timeout, which follows the round trip,
+	// has passed for something that was sent, with no acknowledgement since.
+	retransmitting bool
+}
+
+// Distance returns the round trip that opening c took, without any work of the
+// server's. c is what httptrace's GotConn was given. It is 0 if unknown.
+func Distance(c net.Conn) time.Duration {
+	if s, ok := c.(*socket); ok {
+		return s.distance
+	}
+	return 0
+}
+
 // A socket notes when bytes last came in.
 type socket struct {
 	net.Conn
-	opened time.Time
-	heard  atomic.Int64 // as a time.Duration since opened
+	opened   time.Time
+	distance time.Duration
+	heard    atomic.Int64 // as a time.Duration since opened
 }
 
 func (s *socket) Read(p []byte) (int, error) {

@@ -84,7 +84,7 @@ func (h *host) findUnheard(now time.Time) {
 	found := false
 	for _, c := range h.conns {
 		switch {
-		case c.idle() || c.socket.heardSince(now.Add(-alertPatrol)) || !retransmitting(c.socket.Conn):
+		case c.idle() || c.socket.heardSince(now.Add(-alertPatrol)) || !stateOf(c.socket.Conn).retransmitting:
 			c.unheardAt = time.Time{}
 		case c.unheardAt.IsZero():
 			c.unheardAt, found = now, true
@@ -101,7 +101,7 @@ func (h *host) findUnheard(now time.Time) {
 func (h *host) dropSilent(witnessed time.Time) {
 	found := false
 	h.dropWhere(func(c *conn) bool {
-		if c.unheardAt.IsZero() || c.unheardAt.After(witnessed) || !retransmitting(c.socket.Conn) {
+		if c.unheardAt.IsZero() || c.unheardAt.After(witnessed) || !stateOf(c.socket.Conn).retransmitting {
 			return false
 		}
 		found = true

@@ -2,22 +2,23 @@ package conns
 
 import (
 	"net"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// retransmitting reports whether TCP's own timeout, which follows the round trip,
-// has passed for something sent on c, with no acknowledgement since.
-func retransmitting(c net.Conn) (yes bool) {
+// stateOf asks the kernel about c. It gives the zero state for anything but TCP.
+func stateOf(c net.Conn) (state tcpState) {
 	tcp, ok := c.(*net.TCPConn)
 	if !ok {
-		return false
+		return state
 	}
 	if raw, err := tcp.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
-			info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
-			yes = err == nil && info.Retransmits > 0
+			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				state = tcpState{time.Duration(info.Rtt) * time.Microsecond, info.Retransmits > 0}
+			}
 		})
 	}
-	return yes
+	return state
 }

@@ -4,5 +4,5 @@ package conns
 
 import "net"
 
-// retransmitting is known on Linux only. Elsewhere the probes find silent connections.
-func retransmitting(net.Conn) bool { return false }
+// stateOf knows nothing but on Linux. Elsewhere the probes find silent connections.
+func stateOf(net.Conn) tcpState { return tcpState{} }

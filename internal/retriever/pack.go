@@ -12,15 +12,19 @@ import (
 )
 
 const (
-	// A selection of unknown size is read as far as eight spans, within these
-	// bounds. That fills the two round trips that it takes to connect and ask for
-	// what lies beyond, which is fetched by spans, from all upstreams.
+	// A selection of unknown size is read as far as four spans, within these
+	// bounds. That fills the round trip that it takes to ask for what lies beyond,
+	// which is fetched by spans, over many connections and from all upstreams.
 	minReach = 1 << 20
 	maxReach = 16 << 20
 
 	// minPathSpan is the least span of a CAR that begins at the response's root. Each
 	// repeats the path, and no raw block can take its place.
 	minPathSpan = 2 << 20
+
+	// A CAR repeats the node above its blocks, which takes some kilobytes. For
+	// fewer than minSpanBlocks, that costs more than the requests that it saves.
+	minSpanBlocks = 4
 
 	// minSiblings further entries make it worth asking for their folder.
 	minSiblings = 3
@@ -111,6 +115,9 @@ func isLarge(size, span int64) bool { return size > max(2*span, minReach) }
 // stops at a gap, which is a block that is cached or under way.
 func packSpan(a *attempt, f *fetch, span int64) *bundle {
 	s, want := f.lead().session, f.lead().want
+	if span < minSpanBlocks*want.Size {
+		return nil
+	}
 	from, to := want.Offset, want.Offset+want.Size
 	inner := f.cid.Type() != cid.Raw // whether it may bring blocks below those wanted
 	for _, n := range s.behind(f) {
@@ -178,7 +185,7 @@ func packSelection(want *dag.Want, span int64) *bundle {
 	}
 	b := &bundle{selection: sel, reach: dag.End, stashes: true, asks: *sel}
 	if size == 0 {
-		if size = min(max(8*span, minReach), maxReach); sel.Scope == dag.ScopeAll {
+		if size = min(max(4*span, minReach), maxReach); sel.Scope == dag.ScopeAll {
 			size, b.reach = maxReach, maxReach
 		}
 	}
