@@ -93,12 +93,12 @@ func (w *walk) readAhead(wants []*Want) []*Want {
 }
 
 // consider returns the want for a link if it is time for one, and whether to
-// look further. Inner nodes are wanted from twice as far as the window reaches,
-// so that their leaves are known in time.
+// look further. Inner nodes are wanted from so far that their leaves are known in
+// time, even if the window should double twice.
 func (w *walk) consider(parent *Visit, i int, distance, weight, span int64) (_ *Want, more bool) {
 	inner := weight > block.MaxSize
-	if distance >= 2*span || distance >= span && !inner {
-		return nil, distance < 2*span
+	if reach := min(4*span, 2*maxWindow); distance >= reach || distance >= span && !inner {
+		return nil, distance < reach
 	}
 	v := parent.made(i)
 	if v == nil {

@@ -196,7 +196,9 @@ func (w *walk) await(ctx context.Context, v *Visit) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		w.mu.Lock()
+		if w.mu.Lock(); v.want != nil { // others have overtaken it, and the window may run out
+			w.widen(v)
+		}
 	}
 }
 

@@ -56,7 +56,7 @@ func (w *walk) deliver(v *Visit, want *Want, b block.Block, bundle Bundle, err e
 	if v != w.awaited && v.hasMore() {
 		w.fresh = append(w.fresh, v)
 	}
-	if v == w.awaited || v.hasMore() {
+	if v == w.awaited || v.hasMore() || w.awaited != nil && w.size < maxWindow {
 		select {
 		case w.arrival <- struct{}{}:
 		default:

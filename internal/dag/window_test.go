@@ -48,6 +48,28 @@ func TestWindowGrowsWhileTheReaderWaits(t *testing.T) {
 	})
 }
 
+func TestWindowGrowsWhileOthersOvertakeAStraggler(t *testing.T) {
+	content := testbed.NewContent()
+	data := make([]byte, 160*leafSize)
+	data[0] = 1
+	file := content.File(data, testbed.Layout{Chunk: leafSize})
+	straggler := content.Leaves(file.CID)[0]
+	synctest.Test(t, func(t *testing.T) {
+		source := newNetwork(content)
+		source.delay = func(c cid.Cid) time.Duration {
+			if c == straggler {
+				return 10 * roundTrip
+			}
+			return roundTrip
+		}
+		start := time.Now()
+		err := read(t.Context(), &Reader{Source: source, Budget: NewBudget(256 << 20)}, file.CID, wholeFile, always)
+		if trips := time.Since(start) / roundTrip; err != nil || trips != 11 {
+			t.Errorf("%d round trips, of which the root and the straggler take 11: %v", trips, err)
+		}
+	})
+}
+
 func TestWindowStaysSmallBehindABacklog(t *testing.T) {
 	content, _ := large()
 	synctest.Test(t, func(t *testing.T) {
