@@ -10,9 +10,9 @@
 // settings, the origin offers raw blocks only, files have 64 KiB blocks, and
 // every byte is compared with its source. CPU and memory come from /proc.
 //
-// Where it can, it runs in a network namespace of its own, in which a wire
-// carries real TCP. A relay, which is a testbed.Link, has no loss and no slow
-// start, and so flatters a single stream.
+// Where it can, it runs in a network namespace of its own, in which each link is
+// a wire that carries real TCP. Elsewhere it is a relay, a testbed.Link, which has
+// no loss and no slow start, and so flatters a single stream.
 package main
 
 import (
@@ -41,7 +41,7 @@ var rows = []row{
 	{"provider", "192 MiB from Kubo behind TLS and HTTP/2, over real TCP", provider},
 	{"seed", "256 MiB over real TCP at 1 Gbit/s", seed},
 	{"silent", "the open connections to an HTTPS upstream lose every packet", silent},
-	{"links", "256 MiB over a relay of 1 Gbit/s", links},
+	{"links", "256 MiB at 1 Gbit/s, cold and warm, and with no link", links},
 	{"narrow", "64 MiB at 50 Mbit/s and 50 ms", narrow},
 	{"herd", "100 clients want one cold file of 8 MiB", herd},
 	{"overload", "1,500 requests a second to an upstream that can do 300, then 100, then 900", overload},

@@ -18,12 +18,17 @@ var linkCases = []struct {
 func linkCase(rtt int, state string) string { return fmt.Sprintf("%d ms, %s", rtt, state) }
 
 // links times a download from its request to its last byte, as a share of the
-// link. Cold is a new process; warm is a second file through the same one.
+// link. Cold is a new process; warm is a second file through the same one. Where
+// there are wires, seed has the others' figures.
 func links(s *scene) {
 	k := newStock()
 	cold, warm, origin := k.file(256*mib), k.file(256*mib), s.plainOrigin(k.Content)
+	contestants := []contestant{sluice, fixed10, fixed100, rainbowBlocks}
+	if s.options.wired {
+		contestants = contestants[:1]
+	}
 	for _, c := range linkCases {
-		s.each([]contestant{sluice, fixed10, fixed100, rainbowBlocks}, func(s *scene) {
+		s.each(contestants, func(s *scene) {
 			v := s.start(s.link(origin, 1000, c.rtt))
 			s.report(s.download(v, cold).share(linkCase(c.rtt, "cold"), 1000, atLeast(c.cold)))
 			if s.who.name == ownName {

@@ -53,7 +53,7 @@ func stores(s *scene) {
 			at, goal, best := kind.shelve(s, car), float64(share), 0.0
 			if s.options.peers {
 				s.with(ownClient, func(s *scene) {
-					f := s.copyWith(at.client(host(s.tcp("http://"+at.addr, mbits, rtt))), len(car)).share(kind.name, mbits, target{})
+					f := s.copyWith(at.client(host(s.link("http://"+at.addr, mbits, rtt))), len(car)).share(kind.name, mbits, target{})
 					if s.report(f); f.value < share {
 						goal = f.value * share / 100
 					}
@@ -61,7 +61,7 @@ func stores(s *scene) {
 			}
 			for _, who := range s.beside(sluice, limitOf(10), limitOf(30), limitOf(100)) {
 				s.with(who, func(s *scene) {
-					url, env := at.upstream(host(s.tcp("http://"+at.addr, mbits, rtt)))
+					url, env := at.upstream(host(s.link("http://"+at.addr, mbits, rtt)))
 					if limit, fixed := strings.CutPrefix(who.name, limitedTo); fixed {
 						env = append(env, "GATEWAY_CONCURRENCY="+limit)
 					}

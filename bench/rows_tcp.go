@@ -97,7 +97,7 @@ var seedCases = []struct {
 	share float64
 }{{20, 82}, {50, 75}, {100, 52}}
 
-// seed is the links row over real TCP. The parallel fetcher asks for the file's
+// seed is the links row beside its peers, and only over real TCP. The parallel fetcher asks for the file's
 // blocks over 128 connections.
 func seed(s *scene) {
 	k := newStock()

@@ -161,8 +161,12 @@ func (s *scene) plainOrigin(content *testbed.Content) string {
 	return s.origin(content, testbed.OriginOptions{}).URL
 }
 
-// link returns the URL of a link to target.
+// link returns the URL of a wire to target, or of a relay where there are no wires.
 func (s *scene) link(target string, mbits, rttMillis int) string {
+	if s.options.wired {
+		_, url := s.wire(target, route{mbits: mbits, rttMillis: rttMillis})
+		return url
+	}
 	link := testbed.StartLink(target, testbed.LinkOptions{
 		RTT:           time.Duration(rttMillis) * time.Millisecond,
 		BitsPerSecond: int64(mbits) * 1e6,

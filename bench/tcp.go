@@ -69,15 +69,6 @@ func (s *scene) wire(target string, r route) (*wire.Wire, string) {
 	return w, u.Scheme + "://" + w.Addr.String()
 }
 
-// tcp returns the URL of a wire to target, or of a relay where there are no wires.
-func (s *scene) tcp(target string, mbits, rttMillis int) string {
-	if !s.options.wired {
-		return s.link(target, mbits, rttMillis)
-	}
-	_, url := s.wire(target, route{mbits: mbits, rttMillis: rttMillis})
-	return url
-}
-
 // A front is nginx with TLS 1.3 and HTTP/2 before a server, as providers have it.
 type front struct {
 	url, dir string
