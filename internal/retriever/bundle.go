@@ -91,11 +91,13 @@ func (b *bundle) lists(want *dag.Want) bool {
 
 // bringing returns the bundle that should be bringing a wanted block, or nil.
 func (s *Session) bringing(want *dag.Want) *bundle {
-	if via, ok := want.Via.(*bundle); ok || want.Among == nil {
+	if via, ok := want.Via.(*bundle); ok || len(s.bundles) == 0 {
 		return via
 	}
+	// A walk forgets the bundle of a node that it gives up while its window is narrow.
+	key := block.Key(want.CID)
 	for b := range s.bundles {
-		if b.lists(want) {
+		if _, stashed := b.stash[key]; stashed || b.lists(want) {
 			return b
 		}
 	}
