@@ -51,15 +51,24 @@ func (x *exchange) allowRoot(to names.Resolution) {
 	}
 }
 
-// applyDenylists has the reader refuse what the lists deny. Blocks are checked
-// against the lists of the moment, so that a new entry ends a long download too.
+// applyDenylists has the reader refuse what the lists deny. It goes by the lists
+// of the moment, so that a new entry ends a long download too.
 func (x *exchange) applyDenylists(site dag.Selection) {
-	if x.rules == nil {
-		return
-	}
 	x.reader.CheckBlock = func(c cid.Cid) error { return denials[x.opts.Lists.Current().OfBlock(c)] }
-	if x.rules.HasPathRules() || x.address.name != "" {
+	if x.rules.HasPathRules() || x.rules != nil && x.address.name != "" {
 		x.reader.CheckPath = x.pathRules(site)
+	}
+	name, segments := x.address.name, x.address.segments
+	x.reader.Recheck = func() (bool, error) {
+		rules := x.opts.Lists.Current()
+		if rules == x.rules {
+			return false, nil
+		}
+		denial := rules.OfPath(site.Root, strings.Join(slices.Concat(site.Path, segments), "/"))
+		if name != "" {
+			denial = max(denial, rules.OfName(string(name), strings.Join(segments, "/")))
+		}
+		return true, denials[denial]
 	}
 }
 

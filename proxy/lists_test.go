@@ -1,6 +1,8 @@
 package proxy_test
 
 import (
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -221,4 +223,35 @@ func TestADenylistCanAskFor451(t *testing.T) {
 	w.get(451, ipfs(a), "Accept: text/html").says("legal reasons")
 	w.get(410, ipfs(b))
 	w.get(410, ipfs(c))
+}
+
+func TestANewDenylistEntryEndsAnOpenDownload(t *testing.T) {
+	content := testbed.NewContent()
+	file := content.File(testbed.Random(10, 64<<10), testbed.Layout{Chunk: 4 << 10})
+	dir := content.Dir(entries{"f": file})
+	for rule, ends := range map[string]bool{
+		ipfs(file): true, ipfs(dir): true, ipfs(dir) + "/f": true, "/ipns/example.com": true, ipfs(dir) + "/other": false,
+	} {
+		list, listed := writeList(t, filepath.Join(t.TempDir(), "my.deny")), make(chan struct{})
+		w := startWorld(t, content, testbed.OriginOptions{Fault: func(r testbed.Request) testbed.Fault {
+			if r.CID == content.Leaves(file.CID)[8] {
+				select {
+				case <-listed:
+				case <-r.HTTP.Context().Done():
+				}
+			}
+			return testbed.None
+		}}, "DENYLIST="+list, "DNSLINK_MAP=example.com:"+ipfs(dir))
+		res, err := http.Get(w.URL + "/ipns/example.com/f")
+		if err != nil {
+			t.Fatal(err)
+		}
+		writeList(t, list, rule)
+		w.Reload()
+		close(listed)
+		n, err := io.Copy(io.Discard, res.Body)
+		if _ = res.Body.Close(); res.StatusCode != http.StatusOK || (err != nil) != ends {
+			t.Errorf("%s: status %d, and %v after %d bytes", rule, res.StatusCode, err, n)
+		}
+	}
 }

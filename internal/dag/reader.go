@@ -22,6 +22,9 @@ type Reader struct {
 	// with an ErrDenied. What is denied is not fetched.
 	CheckBlock func(cid.Cid) error
 	CheckPath  func(root cid.Cid, path string) error
+	// Recheck, if set, reports whether the rules behind those have changed since
+	// the reading began, and fails if they now forbid all of it.
+	Recheck func() (changed bool, err error)
 	// OnWait, if set, is called before a walk waits for the network.
 	OnWait func()
 
@@ -29,7 +32,7 @@ type Reader struct {
 }
 
 // permit returns why v's block may not be read, or nil.
-func (r *Reader) permit(v *Visit) error {
+func (r *Reader) permit(v *Visit) (err error) {
 	if v.depth > maxDepth {
 		return malformed(v.CID, "lies more than %d links deep", maxDepth)
 	}
@@ -39,8 +42,19 @@ func (r *Reader) permit(v *Visit) error {
 	if r.CheckBlock == nil {
 		return nil
 	}
-	if err := r.CheckBlock(v.CID); err != nil {
-		return fmt.Errorf("%w: %s", err, v.CID)
+	var changed bool
+	if r.Recheck != nil {
+		if changed, err = r.Recheck(); err != nil {
+			return err
+		}
+	}
+	for ; v != nil; v = v.parent {
+		if err := r.CheckBlock(v.CID); err != nil {
+			return fmt.Errorf("%w: %s", err, v.CID)
+		}
+		if !changed { // the blocks above v have passed these very rules
+			break
+		}
 	}
 	return nil
 }

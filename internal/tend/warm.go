@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -75,7 +76,7 @@ func (w *warming) walk(ctx context.Context, sel dag.Selection) (err error) {
 		reader.Close()
 		session.Close(w.total.Bytes, err)
 	}()
-	w.applyDenylists(reader)
+	w.applyDenylists(reader, sel)
 	target, err := reader.Resolve(ctx, sel)
 	if err != nil {
 		return err
@@ -96,10 +97,15 @@ func (w *warming) walk(ctx context.Context, sel dag.Selection) (err error) {
 	return nil
 }
 
-func (w *warming) applyDenylists(reader *dag.Reader) {
+func (w *warming) applyDenylists(reader *dag.Reader, sel dag.Selection) {
 	verdict := map[bool]error{true: dag.ErrDenied}
 	reader.CheckBlock = func(c cid.Cid) error { return verdict[denies(w.Lists.Current().OfBlock(c))] }
-	if rules := w.Lists.Current(); rules.HasPathRules() {
+	rules := w.Lists.Current()
+	reader.Recheck = func() (bool, error) {
+		now := w.Lists.Current()
+		return now != rules, verdict[now != rules && denies(now.OfPath(sel.Root, path.Join(sel.Path...)))]
+	}
+	if rules.HasPathRules() {
 		reader.CheckPath = func(root cid.Cid, path string) error { return verdict[denies(rules.OfPath(root, path))] }
 	}
 }
