@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/maypok86/otter/v2"
+
 	"github.com/sluice-gateway/sluice/block"
 )
 
@@ -48,9 +50,23 @@ func (r *Resolver) refreshDNSLink(ctx context.Context, name Name, known *entry) 
 	if e.err == nil || errors.Is(e.err, block.ErrNotFound) || !known.standsIn() {
 		return e
 	}
-	stale := *known
-	stale.failed = time.Now()
-	return &stale
+	return known.justFailed()
+}
+
+// giveUpOn counts a look-up that is late as failed, so that nobody else waits for
+// it. If it still ends well, its answer takes over.
+func (r *Resolver) giveUpOn(name Name, known *entry) {
+	r.entries.ComputeIfPresent(name, func(e *entry) (*entry, otter.ComputeOp) {
+		if e != known {
+			return e, otter.CancelOp
+		}
+		return known.justFailed(), otter.WriteOp
+	})
+}
+
+func (e entry) justFailed() *entry {
+	e.failed = time.Now()
+	return &e
 }
 
 // standsIn reports whether e is a DNSLink that may be served for want of a fresh one.

@@ -85,6 +85,24 @@ func TestLastGoodLinkIsServedWhileDNSFails(t *testing.T) {
 	}
 }
 
+// A request for a wildcard host resolves its name twice.
+func TestALateResolverIsWaitedForOnce(t *testing.T) {
+	inZone(t, func(t *testing.T, z *zone, r *Resolver) {
+		leadsTo(t, r, site, "one", z.ttl)
+		z.texts, z.delay = []string{"dnslink=" + root + "/two"}, 3*stalePatience
+		time.Sleep(z.ttl)
+		start := time.Now()
+		leadsTo(t, r, site, "one", 0)
+		leadsTo(t, r, site, "one", 0)
+		if waited := time.Since(start); waited != stalePatience {
+			t.Errorf("waited %v", waited)
+		}
+		time.Sleep(2 * stalePatience)
+		synctest.Wait()
+		leadsTo(t, r, site, "two", z.ttl)
+	})
+}
+
 func TestRemovedLinkDoesNotReturnWhenDNSFails(t *testing.T) {
 	inZone(t, func(t *testing.T, z *zone, r *Resolver) {
 		leadsTo(t, r, site, "one", z.ttl)

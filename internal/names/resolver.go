@@ -160,6 +160,7 @@ func (r *Resolver) lookUp(ctx context.Context, name Name) (*entry, error) {
 		e := done.Val.(*entry)
 		return e, e.err
 	case <-impatient:
+		r.giveUpOn(name, known)
 		return known, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
