@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-gateway/sluice/block"
 	"github.com/sluice-gateway/sluice/internal/dag"
 	"github.com/sluice-gateway/sluice/internal/names"
+	"github.com/sluice-gateway/sluice/internal/plan"
 	"github.com/sluice-gateway/sluice/internal/store"
 )
 
@@ -63,6 +64,9 @@ func (x *exchange) diagnose(err error) diagnosis {
 	if busy, ok := errors.AsType[*block.BusyError](err); ok && busy.Reason == store.Indexing {
 		return diagnosis{http.StatusServiceUnavailable, "This content has not been found yet",
 			"The gateway is still reading files that may hold it.", busy.RetryAfter}
+	} else if ok && busy.Reason == plan.Spent {
+		return diagnosis{http.StatusServiceUnavailable, "The gateway has used up its allowance",
+			"Its operator has capped what it may fetch from an upstream that could have this.", max(busy.RetryAfter, 1)}
 	} else if ok {
 		return diagnosis{http.StatusServiceUnavailable, "The gateway is busy",
 			"The gateway has more to do than it or its upstreams can take.", max(busy.RetryAfter, 1)}

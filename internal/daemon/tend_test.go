@@ -2,6 +2,7 @@ package daemon_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ipfs/go-cid"
 
@@ -204,6 +206,18 @@ func TestTasksSayWhatIsWrong(t *testing.T) {
 	mustSay(t, fmt.Sprint(err), "400", "at least one path")
 	g.mustServe(small, onlyIfCached)
 	g.mustFail("/warm", large.path, "507", "64 KiB")
+}
+
+func TestWarmDoesNotWaitForACapThatIsSpent(t *testing.T) {
+	t.Parallel()
+	content := testbed.NewContent()
+	f := addFile(content, 1, 30<<10)
+	g := start(t, "UPSTREAM_0_URL="+apptest.Origin(t, content, testbed.OriginOptions{}).URL, "UPSTREAM_0_RATE=5/h")
+	ctx, cancel := context.WithTimeout(t.Context(), 25*time.Second) // less than the pauses between its tries
+	defer cancel()
+	client := admin.Client{Address: strings.TrimPrefix(g.AdminURL, "http://")}
+	_, err := client.Call(ctx, http.MethodPost, "/warm", f.path)
+	mustSay(t, fmt.Sprint(err), "503", "its rate is spent")
 }
 
 func TestWarmShowsProgressAndEndsWithTheProcess(t *testing.T) {

@@ -77,6 +77,9 @@ func WhyResting(s upstream.State) error {
 	return nil
 }
 
+// Spent is the reason of a refusal that an upstream's cap has caused.
+const Spent = "spent"
+
 // A spentError says which cap of an upstream is spent, and for how long.
 type spentError struct {
 	error
@@ -108,6 +111,8 @@ func Explain(subject string, said []Said, timedOut bool) error {
 	switch {
 	case soonest != nil && soonest.Reason == store.Indexing:
 		kind, format = soonest, "no upstream has %s so far"
+	case soonest != nil && soonest.Reason == Spent:
+		kind, format = soonest, "a cap keeps %s from being fetched now"
 	case soonest != nil:
 		kind, format = soonest, "too busy to fetch %s now"
 	case timedOut, gaveUp && !broken: // a fault says more than a search in vain
@@ -131,7 +136,7 @@ func asBusy(err error) (_ *block.BusyError, text string) {
 		return &block.BusyError{Reason: "upstreams_paused", RetryAfter: busy.RetryAfter}, err.Error()
 	}
 	if spent, ok := errors.AsType[*spentError](err); ok {
-		return &block.BusyError{Reason: "spent", RetryAfter: spent.wait}, err.Error()
+		return &block.BusyError{Reason: Spent, RetryAfter: spent.wait}, err.Error()
 	}
 	if errors.Is(err, upstream.ErrSearchesFull) {
 		return &block.BusyError{Reason: "search_lane", RetryAfter: 2 * time.Second}, err.Error()

@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-gateway/sluice/internal/denylist"
 	"github.com/sluice-gateway/sluice/internal/fleet"
 	"github.com/sluice-gateway/sluice/internal/names"
+	"github.com/sluice-gateway/sluice/internal/plan"
 	"github.com/sluice-gateway/sluice/internal/retriever"
 	"github.com/sluice-gateway/sluice/internal/spelling"
 )
@@ -153,7 +154,7 @@ func blocks(n int64) string {
 func insist(ctx context.Context, do func() error) error {
 	for try := 1; ; try++ {
 		err := do()
-		busy, ok := errors.AsType[*block.BusyError](err)
+		busy, ok := passing(err)
 		if !ok || try == tries {
 			return err
 		}
@@ -161,6 +162,13 @@ func insist(ctx context.Context, do func() error) error {
 			return err
 		}
 	}
+}
+
+// passing returns err as a refusal that is worth waiting out. Unlike an upstream's
+// own Retry-After, the time for which a cap is spent is exact.
+func passing(err error) (*block.BusyError, bool) {
+	busy, ok := errors.AsType[*block.BusyError](err)
+	return busy, ok && (busy.Reason != plan.Spent || busy.RetryAfter <= time.Minute)
 }
 
 func pause(ctx context.Context, d time.Duration) error {

@@ -62,7 +62,7 @@ func (w *warming) fetch(ctx context.Context, sel dag.Selection) (err error) {
 	for before := int64(-1); w.total.Blocks > before; {
 		before = w.total.Blocks
 		err = insist(ctx, func() error { return w.walk(ctx, sel) })
-		if _, busy := errors.AsType[*block.BusyError](err); !busy {
+		if _, busy := passing(err); !busy {
 			break
 		}
 	}
