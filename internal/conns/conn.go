@@ -62,11 +62,21 @@ type tcpState struct {
 	retransmitting bool
 }
 
+// A Carried connection runs within another, such as one of SSH, whose round trip
+// it knows.
+type Carried struct {
+	net.Conn
+	RoundTrip time.Duration
+}
+
 // Distance returns the round trip that opening c took, without any work of the
 // server's. c is what httptrace's GotConn was given. It is 0 if unknown.
 func Distance(c net.Conn) time.Duration {
-	if s, ok := c.(*socket); ok {
-		return s.distance
+	switch c := c.(type) {
+	case *socket:
+		return c.distance
+	case Carried:
+		return c.RoundTrip
 	}
 	return 0
 }

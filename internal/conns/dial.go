@@ -58,7 +58,7 @@ func newDialer(opts Options) *http.Transport {
 			return nil, err
 		}
 		d := dialOf(ctx)
-		d.socket = &socket{Conn: raw, opened: time.Now(), distance: stateOf(raw).roundTrip}
+		d.socket = &socket{Conn: raw, opened: time.Now(), distance: max(stateOf(raw).roundTrip, Distance(raw))}
 		return d.socket, nil
 	}
 	return t

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/sluice-gateway/sluice/internal/conns"
 	"github.com/sluice-gateway/sluice/internal/store"
 	"github.com/sluice-gateway/sluice/internal/store/ssh"
 )
@@ -78,7 +79,7 @@ func (p *Place) Read(ctx context.Context, name string, offset, length int64) (st
 	}
 	trace := cmp.Or(httptrace.ContextClientTrace(ctx), &httptrace.ClientTrace{})
 	if trace.GotConn != nil {
-		trace.GotConn(httptrace.GotConnInfo{})
+		trace.GotConn(httptrace.GotConnInfo{Conn: conns.Carried{RoundTrip: p.sessions.RoundTrip()}, Reused: true})
 	}
 	file, size := path.Join(p.root, name), int64(-1)
 	if length <= 0 {

@@ -17,6 +17,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -120,7 +122,7 @@ func (h Host) keys(ctx context.Context) (keys []ssh.Signer, err error) {
 
 // connect reads the files afresh, so that new keys need no restart. ctx must end
 // once it has returned, and that leaves the connection open.
-func (h Host) connect(ctx context.Context) (*ssh.Client, error) {
+func (h Host) connect(ctx context.Context, reached func(roundTrip time.Duration)) (*ssh.Client, error) {
 	check, err := knownhosts.New(h.knownHosts...)
 	if err != nil {
 		return nil, fmt.Errorf("%w: known_hosts can no longer be read", errLogin)
@@ -129,10 +131,13 @@ func (h Host) connect(ctx context.Context) (*ssh.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", h.address)
+	var began atomic.Pointer[time.Time] // after DNS
+	dialer := net.Dialer{Control: func(string, string, syscall.RawConn) error { began.Store(new(time.Now())); return nil }}
+	socket, err := dialer.DialContext(ctx, "tcp", h.address)
 	if err != nil {
 		return nil, web.WithoutAddresses(err)
 	}
+	reached(time.Since(*began.Load()))
 	defer context.AfterFunc(ctx, func() { socket.Close() })()
 	conn, channels, requests, err := ssh.NewClientConn(impatient{socket}, h.address, &ssh.ClientConfig{
 		User: h.user, Auth: []ssh.AuthMethod{ssh.PublicKeys(keys...)}, HostKeyAlgorithms: h.keyAlgorithms(check),

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -36,6 +37,8 @@ type Pool[S any] struct {
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc
 	running sync.WaitGroup
+
+	roundTrip atomic.Int64 // as a time.Duration
 
 	mu         sync.Mutex
 	conns      []*conn[S]
@@ -68,6 +71,9 @@ func (p *Pool[S]) Close() {
 	p.mu.Unlock()
 	p.running.Wait()
 }
+
+// RoundTrip returns how long TCP last took to reach the host. A limiter goes by it.
+func (p *Pool[S]) RoundTrip() time.Duration { return time.Duration(p.roundTrip.Load()) }
 
 // Take returns the session with the fewest users, and a function to call when
 // done with it.
@@ -132,7 +138,7 @@ func (p *Pool[S]) dial() {
 func (p *Pool[S]) open() (*conn[S], error) {
 	ctx, cancel := context.WithTimeout(p.ctx, connectTimeout)
 	defer cancel()
-	client, err := p.host.connect(ctx)
+	client, err := p.host.connect(ctx, func(d time.Duration) { p.roundTrip.Store(int64(d)) })
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/sluice-gateway/sluice/internal/conns"
 )
 
 // A Tunnel opens connections as seen from its host. They are no sessions, so
@@ -27,7 +29,7 @@ func (t Tunnel) Dial(ctx context.Context, network, address string) (net.Conn, er
 	}
 	conn, err := client.DialContext(ctx, network, address)
 	if err == nil {
-		return tunnelled{conn, done}, nil
+		return conns.Carried{Conn: tunnelled{conn, done}, RoundTrip: t.RoundTrip()}, nil
 	}
 	done()
 	switch refusal, refused := errors.AsType[*ssh.OpenChannelError](err); {
