@@ -51,8 +51,12 @@ type UpstreamState struct {
 	CARs *CARState
 	// Cause says why it is not up, or which of its caps is spent.
 	Cause string
-	Caps  []CapState
+	// Rate is nil for an upstream without caps.
+	Rate *RateState
 }
+
+// RateState describes the caps on an upstream's rate.
+type RateState struct{ Caps []CapState }
 
 // CapState describes one cap of an upstream's rate, in requests or in bytes.
 type CapState struct {
@@ -139,7 +143,10 @@ func collectUpstreams(out emitter, states []UpstreamState) {
 		for _, health := range healths {
 			out.with("state", health).gauge("upstream_health", "1 for the state that the upstream is in.", oneIf(u.Health == health))
 		}
-		for _, c := range u.Caps {
+		if u.Rate == nil {
+			continue
+		}
+		for _, c := range u.Rate.Caps {
 			out := out.with("cap", c.Name)
 			out.gauge("upstream_rate_cap", "Requests or bytes that a cap allows in its period.", float64(c.Amount))
 			out.gauge("upstream_rate_left", "Requests or bytes that are left of a cap.", float64(c.Left))

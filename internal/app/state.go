@@ -61,8 +61,12 @@ func upstreamState(u *fleet.Upstream) metrics.UpstreamState {
 	if s.Cause != nil {
 		state.Cause = s.Cause.Error()
 	}
+	var caps []metrics.CapState
 	for c, left := range u.Store.Remaining() {
-		state.Caps = append(state.Caps, metrics.CapState{Name: c.String(), Amount: c.Amount, Left: left})
+		caps = append(caps, metrics.CapState{Name: c.String(), Amount: c.Amount, Left: left})
+	}
+	if caps != nil {
+		state.Rate = &metrics.RateState{Caps: caps}
 	}
 	return state
 }
