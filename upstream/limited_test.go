@@ -177,7 +177,9 @@ func TestASpanIsAQuarterOfWhatTheLinkHolds(t *testing.T) {
 
 func TestALongPathIsCutIntoManySpans(t *testing.T) {
 	var p pace
-	for pathBytes, want := range map[int64]int64{0: blindSpan, 1 << 20: minPathPart, 24 << 20: 256 << 10, 1 << 30: maxPathPart} {
+	for pathBytes, want := range map[int64]int64{
+		0: blindSpan, 100 << 10: minPathPart, 1 << 20: 128 << 10, 4 << 20: usualPart, 36 << 20: 384 << 10, 1 << 30: maxPathPart,
+	} {
 		if got := p.span(pathBytes); got != want {
 			t.Errorf("a span of %d on a path of %d, want %d", got, pathBytes, want)
 		}

@@ -12,10 +12,10 @@ const (
 	scarceSpan = 8 << 20 // where it is requests that are rationed
 
 	// On a long path, an answer is one burst of packets that the routers must hold,
-	// and after a loss it crawls while the reader waits. So the path is cut into
-	// many, which only a very wide one makes larger than a usual block.
-	pathParts                = 96
-	minPathPart, maxPathPart = 64 << 10, 512 << 10
+	// and after a loss it crawls while the reader waits. But each costs both ends
+	// CPU. So a part is a usual block, unless that makes too few or too many.
+	fewestParts, mostParts              = 8, 96
+	minPathPart, usualPart, maxPathPart = 64 << 10, 256 << 10, 512 << 10
 
 	minSpanTime = 10 * time.Millisecond
 	rateMemory  = 16 << 20 // bytes over which the transfer rate fades
@@ -81,7 +81,8 @@ func (p *pace) arrived(n int, since, now time.Time) {
 func (p *pace) span(pathBytes int64) int64 {
 	switch {
 	case pathBytes > 0:
-		return min(max(pathBytes/pathParts, minPathPart), maxPathPart)
+		part := min(max(usualPart, pathBytes/mostParts), pathBytes/fewestParts)
+		return min(max(part, minPathPart), maxPathPart)
 	case p.roundTrip == 0 && !p.delivered:
 		return blindSpan
 	case p.bytes < minMeasured || p.seconds == 0:
