@@ -20,14 +20,17 @@ func (s *scene) desk(k *stock) string {
 	return s.origin(k.Content, testbed.OriginOptions{Delay: serviceTime, Workers: deskWorkers}).URL
 }
 
-// reportGoodput reports the blocks of the whole answers that ended between the
-// third second and the last, as a share of what the desk can do in that time.
+// reportGoodput reports the blocks of whole answers from the third second to the
+// last, as a share of what the desk can do in that time. An answer's blocks are
+// spread evenly over its time, since a large one reaches past either end.
 func (s *scene) reportGoodput(what string, all answers, seconds int, goal target) {
-	var blocks int
-	for _, a := range all.servedIn(settling, float64(seconds)) {
-		blocks += blocksOf(a.bytes)
+	var blocks float64
+	for _, a := range all.where(answer.ok) {
+		from, took := a.start.Sub(all[0].start).Seconds(), a.took.Seconds()
+		within := max(min(from+took, float64(seconds))-max(from, settling), 0)
+		blocks += float64(blocksOf(a.bytes)) * within / took
 	}
-	s.report(figure{what: what, value: percent(blocks, deskRate*(seconds-settling)), unit: "%", target: goal})
+	s.report(figure{what: what, value: 100 * blocks / float64(deskRate*(seconds-settling)), unit: "%", target: goal})
 }
 
 // blocksOf counts the leaves of a file and the nodes above them.
