@@ -12,17 +12,14 @@ import (
 	"net/url"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/sluice-gateway/sluice/internal/access"
 	"github.com/sluice-gateway/sluice/internal/buffer"
 	"github.com/sluice-gateway/sluice/internal/conns"
+	"github.com/sluice-gateway/sluice/internal/web"
 )
 
-const (
-	maxRedirects = 5
-	maxErrorBody = 16 << 10 // read and dropped, to keep the connection
-)
+const maxRedirects = 5
 
 // HTTPOptions configure an HTTPStore or a Router.
 type HTTPOptions struct {
@@ -104,7 +101,7 @@ func (c *client) do(ctx context.Context, call call) (*http.Response, error) {
 		if res.StatusCode == http.StatusOK {
 			return res, decode(res, call.method)
 		}
-		said := discard(res)
+		said := web.Discard(res)
 		location := res.Header.Get("Location")
 		if res.StatusCode/100 != 3 || location == "" {
 			return nil, classify(res, said, call)
@@ -164,17 +161,6 @@ func decode(res *http.Response, method string) error {
 		io.Closer
 	}{plain, res.Body}
 	return nil
-}
-
-// discard reads a short body to its end, so that its connection is kept. It
-// does not wait long for one that does not come.
-func discard(res *http.Response) []byte {
-	body := res.Body
-	timer := time.AfterFunc(time.Second, func() { body.Close() })
-	defer timer.Stop()
-	said, _ := io.ReadAll(io.LimitReader(body, maxErrorBody))
-	body.Close()
-	return said
 }
 
 var errTooLarge = errors.New("too large")
