@@ -134,7 +134,7 @@ func (g *Gateway) serveAdmin() {
 	})
 	g.admin = &http.Server{
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
-		ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
+		ConnState: new(idlers).follow, ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
 	}
 	g.onClose(func(context.Context) {
 		g.admin.Close()

@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -16,6 +17,8 @@ const (
 	idleGrace = 250 * time.Millisecond
 	// rescanTime is the least time between two searches for idle connections.
 	rescanTime = 10 * time.Millisecond
+	// maxDroppedBody is what net/http reads of a body that its handler leaves.
+	maxDroppedBody = 256 << 10
 )
 
 // Admit returns why r is to be refused, if the process has no room for it. When
@@ -127,6 +130,16 @@ func follow(nc net.Conn, state http.ConnState) {
 	} else {
 		c.setIdle(time.Now())
 	}
+}
+
+// awaitBody drops a request's body, and is idle meanwhile. net/http would wait
+// for it too, but on a connection that could not make room for another.
+func awaitBody(r *http.Request) {
+	if c, ok := r.Context().Value(connKey{}).(*conn); ok {
+		c.setIdle(time.Now())
+		defer c.setBusy()
+	}
+	_, _ = io.CopyN(io.Discard, r.Body, maxDroppedBody)
 }
 
 func (c *conn) setBusy() {

@@ -32,20 +32,27 @@ func TestLongestIdleConnectionsMakeRoom(t *testing.T) {
 	for _, dial := range []func() *client{
 		f.dial, f.dialExpress,
 		func() *client { return f.dial().send("GET / HT") },
+		func() *client { // whose body never comes
+			c := f.dial().send("GET /a HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n")
+			if res, err := http.ReadResponse(c.reader, nil); err != nil || res.StatusCode != http.StatusContinue {
+				t.Fatalf("got %v and %v", res, err)
+			}
+			return c
+		},
 		func() *client { c := f.dial(); c.send(get("/whole")).expect("some"); return c },
 		f.dialExpress,
 	} {
 		idle = append(idle, dial())
 		f.awaitOpen(int64(len(idle))+1, 1)
 	}
-	f.leaveRoom(6)
+	f.leaveRoom(7)
 	time.Sleep(idleGrace)
-	for _, longest := range idle[:4] {
+	for _, longest := range idle[:5] {
 		f.dial()
 		longest.expectClose()
-		f.awaitOpen(6, 1)
+		f.awaitOpen(7, 1)
 	}
-	idle[4].send(get("/a")).expect("express /a")
+	idle[5].send(get("/a")).expect("express /a")
 	close(f.proceed)
 	busy.expect("waited")
 }

@@ -60,5 +60,8 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	if s.draining.Load() {
 		w.Header().Set("Connection", "close")
 	}
+	if r.Body != http.NoBody {
+		awaitBody(r)
+	}
 	s.opts.Handler.ServeHTTP(w, r)
 }
