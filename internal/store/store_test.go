@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -40,6 +41,7 @@ type memory struct {
 	away                bool
 	slow                string // a file whose reads take 20 s
 	cutAt               int    // bytes after which every body breaks off
+	listTime            atomic.Int64
 }
 
 func (m *memory) do(change func()) {
@@ -55,6 +57,7 @@ func (m *memory) put(name string, data []byte) {
 func (m *memory) Close() error { return nil }
 
 func (m *memory) List(_ context.Context, found func(File) bool) error {
+	time.Sleep(time.Duration(m.listTime.Load()))
 	m.Lock()
 	defer m.Unlock()
 	if m.lists++; m.away {
@@ -170,6 +173,27 @@ func TestNewChangedAndRemovedCARsTakeEffect(t *testing.T) {
 		if s.Stats() != (Stats{}) || s.shelf.index.room.Load() != maxBlocks {
 			t.Errorf("left with %+v, and room for %d", s.Stats(), s.shelf.index.room.Load())
 		}
+	})
+}
+
+func TestLongListingsAreMadeRarelyButOneStallDelaysNothing(t *testing.T) {
+	inMemory(t, func(t *testing.T, m *memory) {
+		s, a := open(t, m, Options{}), newSample(1)
+		m.listTime.Store(int64(12 * time.Second))
+		time.Sleep(10 * time.Second)
+		m.listTime.Store(0)
+		time.Sleep(10 * time.Second)
+		m.put("a.car", a.car)
+		time.Sleep(effectTime)
+		want(t, s, a.root, "ok")
+
+		m.listTime.Store(int64(6 * time.Second))
+		m.do(func() { m.lists = 0 })
+		time.Sleep(10 * time.Minute)
+		if m.Lock(); m.lists > 12 {
+			t.Errorf("%d listings of 6 s in ten minutes", m.lists)
+		}
+		m.Unlock()
 	})
 }
 

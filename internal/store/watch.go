@@ -39,7 +39,7 @@ type view struct {
 
 // watch follows the place until the store is closed.
 func (s *Store) watch() {
-	retry := listSoon
+	retry, lastTook := listSoon, time.Duration(0)
 	for {
 		start, before := time.Now(), *s.view.Load()
 		now, unsettled := s.look(before)
@@ -50,7 +50,9 @@ func (s *Store) watch() {
 		if s.changed.broadcast(); now.datastore {
 			return
 		}
-		rest, wait := restShare*time.Since(start), listEvery
+		took := time.Since(start)
+		rest, wait := restShare*min(took, lastTook), listEvery // one slow listing may have met a stall
+		lastTook = took
 		switch {
 		case now.err != nil:
 			if before.err == nil && !s.hidesListing(now) {
