@@ -1,6 +1,7 @@
 package daemon_test
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -20,7 +21,7 @@ func TestTheAdminAddressClosesItsLongestIdleConnections(t *testing.T) {
 	}
 	// Sooner than the server gives up waiting for a request.
 	check(t, conns[0].SetReadDeadline(time.Now().Add(8*time.Second)))
-	if _, err := conns[0].Read(make([]byte, 1)); err != io.EOF {
+	if _, err := conns[0].Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the first connection gave %v, and should have been closed", err)
 	}
 	last := conns[len(conns)-1]
