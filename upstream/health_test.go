@@ -140,7 +140,7 @@ func TestWhatAnswersEverythingInAnUpstreamsPlaceIsNamed(t *testing.T) {
 		{loginPage, Misdirected, "a web page"},
 		{http.RedirectHandler(login.URL, http.StatusFound).ServeHTTP, Misdirected, "a web page"},
 		{http.RedirectHandler("/login", http.StatusFound).ServeHTTP, Misdirected, "redirects everything"},
-		{http.RedirectHandler("http://"+testbed.FreeAddr(), http.StatusFound).ServeHTTP, Down, "redirected to another host"},
+		{http.RedirectHandler("http://"+testbed.DeadAddr(), http.StatusFound).ServeHTTP, Down, "redirected to another host"},
 	} {
 		for _, hasServed := range []bool{false, true} {
 			origin := testbed.NewOrigin(content, testbed.OriginOptions{})

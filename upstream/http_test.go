@@ -99,7 +99,7 @@ func TestCredentialsFollowARedirectOnlyWithinTheHost(t *testing.T) {
 
 func TestErrorsHoldNoURL(t *testing.T) {
 	loop := serve(t, func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.RequestURI, http.StatusFound) })
-	for _, base := range []string{loop.URL, "http://" + testbed.FreeAddr()} {
+	for _, base := range []string{loop.URL, "http://" + testbed.DeadAddr()} {
 		_, err := storeAt(t, base+"/secret?token=secret").Get(t.Context(), helloCID)
 		if err == nil || strings.Contains(err.Error(), "secret") || strings.Contains(err.Error(), "127.0.0.1") {
 			t.Errorf("got %v", err)

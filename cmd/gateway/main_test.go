@@ -44,8 +44,8 @@ func TestCommandsSayWhatTheyShould(t *testing.T) {
 		{"demo -h", "", 0, []string{"Usage"}},
 		{"--version", "", 0, []string{"sluice "}},
 		{"srve", "", 2, []string{"srve", "gateway help"}},
-		{"check", "GATEWAY_UPSTREAMS=http://" + testbed.FreeAddr(), 1, []string{"FAULT"}},
-		{"health", "GATEWAY_ADMIN_LISTEN=" + testbed.FreeAddr(), 1, []string{"refused"}},
+		{"check", "GATEWAY_UPSTREAMS=http://" + testbed.DeadAddr(), 1, []string{"FAULT"}},
+		{"health", "GATEWAY_ADMIN_LISTEN=" + testbed.DeadAddr(), 1, []string{"refused"}},
 	} {
 		command := exec.Command(os.Args[0], strings.Fields(c.args)...)
 		command.Env = append(strings.Fields(c.env), asGateway+"=1")

@@ -174,7 +174,7 @@ func TestCheckReportsWhatEachUpstreamOffers(t *testing.T) {
 	cfg, _, err := config.Load([]string{
 		"GATEWAY_UPSTREAM_0_NAME=both", "GATEWAY_UPSTREAM_0_URL=" + apptest.Origin(t, empty, testbed.OriginOptions{CAR: true}).URL,
 		"GATEWAY_UPSTREAM_1_NAME=cars", "GATEWAY_UPSTREAM_1_URL=" + apptest.Origin(t, empty, testbed.OriginOptions{CAR: true, NoRaw: true}).URL,
-		"GATEWAY_UPSTREAM_2_NAME=dead", "GATEWAY_UPSTREAM_2_URL=http://" + testbed.FreeAddr(),
+		"GATEWAY_UPSTREAM_2_NAME=dead", "GATEWAY_UPSTREAM_2_URL=http://" + testbed.DeadAddr(),
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -46,7 +46,7 @@ func TestOnlyAChangedUpstreamForgetsWhatItLearned(t *testing.T) {
 		g.mustAnswer(http.StatusBadGateway, addFile(content, seed, 100))
 	}
 
-	if g.reload(append(settings, "UPSTREAMS=http://"+testbed.FreeAddr(), "QUEUE_DEPTH=5")...); up() != 0 {
+	if g.reload(append(settings, "UPSTREAMS=http://"+testbed.DeadAddr(), "QUEUE_DEPTH=5")...); up() != 0 {
 		t.Error("it is trusted again")
 	}
 	if g.reload(append(settings, "UPSTREAM_0_CONCURRENCY=3")...); up() != 1 || g.Metric("gateway_upstream_limit") != 3 {
@@ -90,7 +90,7 @@ func TestABadFileChangesNothing(t *testing.T) {
 		{"UPSTREAM_0_URL=file:///no/such.car", "such.car"},
 		{"DENYLIST=/no/such.deny", "such.deny"},
 	} {
-		g.save("UPSTREAMS=http://"+testbed.FreeAddr(), "TRUSTLESS_ONLY=true", "LOG_FORMAT=json", c.setting)
+		g.save("UPSTREAMS=http://"+testbed.DeadAddr(), "TRUSTLESS_ONLY=true", "LOG_FORMAT=json", c.setting)
 		_, err := g.task("/reload")
 		mustSay(t, fmt.Sprint(err), "422", c.why)
 		mustSay(t, g.Log(), c.why)

@@ -187,7 +187,7 @@ func TestNginxSaysWhenToComeBack(t *testing.T) {
 		}
 	}
 	expect(get(t, busy.URL), "503 [7] the queue is full")
-	expect(get(t, startNginxBefore(t, testbed.FreeAddr()).URL), "502 [1] nginx answered 502")
+	expect(get(t, startNginxBefore(t, testbed.DeadAddr()).URL), "502 [1] nginx answered 502")
 
 	got, passed := get(t, busy.URL), 1
 	for ; got.StatusCode == http.StatusServiceUnavailable && passed < 10_000; passed++ {

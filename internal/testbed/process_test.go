@@ -8,7 +8,7 @@ import (
 )
 
 func TestAProgramThatEndsEarlyIsQuoted(t *testing.T) {
-	_, err := StartProcess(ProcessOptions{Path: Program(t, "sh"), Args: []string{"-c", "echo no luck; exit 3"}, Addr: FreeAddr()})
+	_, err := StartProcess(ProcessOptions{Path: Program(t, "sh"), Args: []string{"-c", "echo no luck; exit 3"}, Addr: DeadAddr()})
 	if err == nil || !strings.Contains(err.Error(), "no luck") {
 		t.Errorf("got %v", err)
 	}

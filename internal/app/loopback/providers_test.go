@@ -65,7 +65,7 @@ func TestARouterWithNoProvidersIsAMissAndABrokenOneIsNot(t *testing.T) {
 	t.Parallel()
 	url := router(t)
 	mustFail(t, startOver(t, nil, "ROUTERS="+url).Get(absent(1)[0].path), 404, "no provider")
-	mustFail(t, startOver(t, nil, "ROUTERS="+url+",http://"+testbed.FreeAddr()).Get(absent(1)[0].path), 502, "connection refused")
+	mustFail(t, startOver(t, nil, "ROUTERS="+url+",http://"+testbed.DeadAddr()).Get(absent(1)[0].path), 502, "connection refused")
 }
 
 func TestProvidersThatAreOfNoUseCrowdOutNoOther(t *testing.T) {

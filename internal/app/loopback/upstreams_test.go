@@ -110,7 +110,7 @@ func TestErrorsSayWhichUpstreamSaidWhat(t *testing.T) {
 	content := testbed.NewContent()
 	f := newFiles(content, 1, kib)[0]
 	lacking := func() *testbed.Origin { return apptest.Origin(t, testbed.NewContent(), options{}) }
-	dead := &testbed.Origin{URL: "http://" + testbed.FreeAddr()}
+	dead := &testbed.Origin{URL: "http://" + testbed.DeadAddr()}
 	for _, c := range []struct {
 		other  *testbed.Origin
 		status int

@@ -49,7 +49,7 @@ func TestSSHChecksTheHostAndExplainsALoginThatFails(t *testing.T) {
 		withKey + sshd.KnownHosts:                                     "3 blocks in 1 of 1 CARs",
 		sshd.Upstream("sftp", sshd.Addr, filepath.Join(dir, "a.car")): "3 blocks in 1 of 1 CARs",
 		sshd.Upstream("sftp", sshd.Addr, filepath.Join(dir, "typo")):  "does not exist",
-		sshd.Upstream("ssh", sshd.Addr, "/"+testbed.FreeAddr()):       "the host cannot reach the gateway",
+		sshd.Upstream("ssh", sshd.Addr, "/"+testbed.DeadAddr()):       "the host cannot reach the gateway",
 		sshd.Upstream("ssh", sshd.Addr, ""):                           "the gateway's address and port",
 		withKey + knowing("elsewhere"):                                "is not in known_hosts",
 		withKey + knowing(knownhosts.Normalize(sshd.Addr)):            "differs from the one in known_hosts",
