@@ -110,7 +110,8 @@ type Bundle interface {
 type Source interface {
 	// Cached returns a block if that takes no wait.
 	Cached(cid.Cid) (block.Block, bool)
-	// Underway returns a bundle that is bringing a selection, or nil.
+	// Underway returns a bundle that is bringing a selection, or nil. It may be
+	// called from a want's Done.
 	Underway(Selection) Bundle
 	// Expect says how much work a walk that begins now brings, if none of its
 	// blocks is cached. A Source that has no room for that fails its first want.

@@ -159,7 +159,7 @@ func (w *walk) await(ctx context.Context, v *Visit) error {
 	early := v.want
 	if v.Node == nil && early == nil { // not read ahead, or in vain
 		if v.err = nil; w.atHand(v) {
-			v.err = w.expand(v)
+			w.open(v)
 		} else {
 			wants = append(wants, w.request(v, false))
 		}

@@ -21,20 +21,38 @@ func (w *walk) request(v *Visit, ahead bool) *Want {
 	if v.parent.Node.IsDirectory() {
 		want.Among, want.Offset = &Selection{Root: v.parent.CID, Scope: w.plan.Scope, Bytes: Whole}, v.offset
 	}
-	switch {
-	case leaf, v.inFile() && v.size > block.MaxSize && (!w.waited || v.distance >= maxWindow):
-	case v.inFile() && w.plan.Scope == ScopeEntity && v.to > max(v.from, 0):
-		bytes := Range{max(v.from, 0), min(v.to, v.size) - 1}
-		want.More = &Selection{Root: v.CID, Scope: ScopeEntity, Bytes: bytes}
-		want.Size = bytes.To - bytes.From + 1
-	case v.Part && v.parent.Node.Kind == Shard && w.plan.Scope == ScopeEntity:
-		want.More, want.Size = &Selection{Root: v.CID, Scope: ScopeEntity, Bytes: Whole}, 0
-	case w.plan.Scope == ScopeAll && v.size > 0:
-		want.More = &Selection{Root: v.CID, Scope: ScopeAll}
+	if far := v.inFile() && v.size > block.MaxSize && (!w.waited || v.distance >= maxWindow); !leaf && !far {
+		want.More, want.Size = w.selection(v)
 	}
 	want.Done = func(b block.Block, bundle Bundle, err error) { w.deliver(v, want, b, bundle, err) }
 	v.want = want
 	return want
+}
+
+// selection returns what the plan wants at and below v, if that can be asked for in
+// one, and its declared size.
+func (w *walk) selection(v *Visit) (_ *Selection, size int64) {
+	switch {
+	case v.inFile() && w.plan.Scope == ScopeEntity && v.to > max(v.from, 0):
+		bytes := Range{max(v.from, 0), min(v.to, v.size) - 1}
+		return &Selection{Root: v.CID, Scope: ScopeEntity, Bytes: bytes}, bytes.To - bytes.From + 1
+	case v.Part && v.parent.Node.Kind == Shard && w.plan.Scope == ScopeEntity:
+		return &Selection{Root: v.CID, Scope: ScopeEntity, Bytes: Whole}, 0
+	case w.plan.Scope == ScopeAll && v.size > 0:
+		return &Selection{Root: v.CID, Scope: ScopeAll}, v.size
+	}
+	return nil, v.size
+}
+
+// open expands a block that has arrived. If it came for another walk, the blocks
+// below it may be on their way too.
+func (w *walk) open(v *Visit) {
+	if v.err = w.expand(v); v.via != nil || !v.hasMore() {
+		return
+	}
+	if sel, _ := w.selection(v); sel != nil {
+		v.cameWith(w.Source.Underway(*sel))
+	}
 }
 
 func (w *walk) deliver(v *Visit, want *Want, b block.Block, bundle Bundle, err error) {
@@ -64,12 +82,11 @@ func (w *walk) deliver(v *Visit, want *Want, b block.Block, bundle Bundle, err e
 	}
 }
 
-// settle expands a block that has arrived, and charges what it really weighs.
+// settle opens a block that has arrived, and charges what it really weighs.
 // If its declared size was a lie and there is no room for it, it is let go
 // until the reader gets there, and reading ahead stops short of it.
 func (w *walk) settle(v *Visit) bool {
-	v.err = w.expand(v)
-	if v == w.awaited {
+	if w.open(v); v == w.awaited {
 		return true
 	}
 	more := max(v.Node.footprint(), minWeight) - v.charged

@@ -37,6 +37,7 @@ type bundle struct {
 	stash     map[string]block.Block
 	users     map[*Session]struct{} // whose walks count on it
 	parents   []parent
+	offers    []*offer
 	forsaken  map[string]bool // keys of blocks whose fetches ended while they waited for it
 	useless   int             // bytes in a row
 
@@ -59,24 +60,6 @@ func (b *bundle) paid(n int64) {
 		b.debtor.owed -= n
 		b.debtor.pump()
 	}
-}
-
-// offerTo returns b if it brings what w's walk wants below the given block.
-func (b *bundle) offerTo(w *waiter, got block.Block) dag.Bundle {
-	switch want := w.want; {
-	case b == nil || !b.stashes:
-		return nil
-	case want.Via == dag.Bundle(b):
-	case b.selection != nil && want.More != nil && b.selection.Equal(*want.More):
-	case b.file.Defined() && want.File == b.file && int64(len(got.Data())) < want.Size:
-	case b.lists(want):
-	default:
-		return nil
-	}
-	if !isLeaf(w.want, got) {
-		b.parents = append(b.parents, parent{w.want.CID, got})
-	}
-	return b.usedBy(w.session)
 }
 
 // isLeaf reports whether a block is raw, or holds all that its place in a file declares.
@@ -122,28 +105,6 @@ func (b *bundle) usedBy(s *Session) *bundle {
 		b.users[s], s.bundles[b] = struct{}{}, struct{}{}
 	}
 	return b
-}
-
-// Underway implements dag.Source.
-func (s *Session) Underway(sel dag.Selection) dag.Bundle {
-	b := s.r.underway(&sel)
-	if b == nil {
-		return nil
-	}
-	s.join()
-	defer s.lock()()
-	return b.usedBy(s)
-}
-
-// underway returns the bundle that is bringing a selection, or nil. It needs no lock.
-func (r *Retriever) underway(sel *dag.Selection) *bundle {
-	if sel == nil {
-		return nil
-	}
-	if value, ok := r.bundles.Load(sel.Root); ok && value.(*bundle).selection.Equal(*sel) {
-		return value.(*bundle)
-	}
-	return nil
 }
 
 // ride serves f from b's stash, or has it wait for b, if either is possible.
@@ -218,7 +179,8 @@ func (r *Retriever) discard(b *bundle) {
 	for s := range b.users {
 		delete(s.bundles, b)
 	}
-	if b.users, b.parents = nil, nil; b.selection != nil {
-		r.bundles.CompareAndDelete(b.selection.Root, b)
+	for _, o := range b.offers {
+		r.offers.CompareAndDelete(o.Root, o)
 	}
+	b.users, b.parents, b.offers = nil, nil, nil
 }

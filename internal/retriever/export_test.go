@@ -1,10 +1,10 @@
 package retriever
 
-// Remembered counts the fetches, bundles and clients that r still knows of.
+// Remembered counts the fetches, offers and clients that r still knows of.
 func (r *Retriever) Remembered() (n int) {
 	r.mu.Lock()
 	defer r.unlock()
-	for range r.bundles.Range {
+	for range r.offers.Range {
 		n++
 	}
 	return n + len(r.fetches) + len(r.routing.forAnswer) + len(r.clients) + len(r.room.rivals)

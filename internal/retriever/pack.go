@@ -64,8 +64,6 @@ func (r *Retriever) pack(a *attempt, f *fetch) {
 		return
 	case b == nil:
 		b = &bundle{asks: dag.Selection{Root: f.cid, Scope: dag.ScopeBlock}, size: blockSize(want)}
-	case b.selection != nil:
-		r.bundles.Store(b.selection.Root, b)
 	}
 	a.bundle, b.attempt, s.cost = b, a, int(b.size)
 	most := b.size

@@ -42,9 +42,9 @@ type Retriever struct {
 	opts Options
 	ctx  context.Context // of all requests: none belongs to one client
 	stop context.CancelFunc
-	// bundles maps the root of a selection under way to its *bundle. Responses
+	// offers maps the root of a selection under way to its *offer. Responses
 	// that have missed nothing look here too, and must take no lock for it.
-	bundles sync.Map
+	offers sync.Map
 
 	// mu guards the rest, and all sessions, fetches, attempts and bundles.
 	mu        sync.Mutex

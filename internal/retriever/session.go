@@ -28,7 +28,7 @@ type Request struct {
 }
 
 // A Session is the dag.Source of one response. Only Cancel may be called from
-// another goroutine than the response's.
+// another goroutine than the response's, and Underway once a want has been fetched.
 type Session struct {
 	r       *Retriever
 	ctx     context.Context

@@ -30,6 +30,37 @@ func TestAHerdFetchesEachBlockOnce(t *testing.T) {
 	}
 }
 
+// Whoever comes second finds inner nodes in the cache, while the blocks below them are
+// still in another's CAR.
+func TestReadersShareTheCARsThatBringInnerNodes(t *testing.T) {
+	content := testbed.NewContent()
+	tracks := make([]file, 30)
+	for i := range tracks {
+		tracks[i] = newFile(content, 60*kib, testbed.Layout{Chunk: 20 * kib})
+	}
+	shapes := map[string]struct {
+		file
+		plan *dag.Plan
+	}{
+		"a deep tree":       {file: newFile(content, 3*mib, testbed.Layout{Chunk: 16 * kib, Fanout: 3})},
+		"large inner nodes": {file: newFile(content, 12*mib, testbed.Layout{Chunk: 256 * kib, Fanout: 16})},
+		"a folder":          {folder(content, tracks, 0), everything},
+	}
+	for name, shape := range shapes {
+		for _, pause := range []time.Duration{0, time.Second} {
+			s := &store{content: content, cars: true, delay: 5 * ms}
+			simulate(t, settings{}, []*store{s}, func(t *testing.T, w *world) {
+				first := w.begin(client{plan: shape.plan, pause: pause}, shape.file)
+				time.Sleep(pause / 10)
+				mustBeWhole(t, append(w.beginEach(client{plan: shape.plan}, slices.Repeat([]file{shape.file}, 12), ms)(), first())...)
+				if extra := s.bytes - len(shape.data); extra > 32*kib {
+					t.Errorf("%s, the first pausing %v: %d bytes too many", name, pause, extra)
+				}
+			})
+		}
+	}
+}
+
 // A walk finds no root in the cache, and another's CAR brings it before the walk asks.
 func TestARootThatArrivesAsItIsAskedForComesWithItsCAR(t *testing.T) {
 	s := &store{content: testbed.NewContent(), cars: true}
